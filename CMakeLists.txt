@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.20)
+project(paddle_numerics CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+option(PN_WERROR "Treat compiler warnings as errors" OFF)
+
+# The results depend on each rounding being as written. These come after the user's CXXFLAGS, so
+# that a -ffast-math there is undone. Without the last two, selects and fma do not vectorise.
+add_compile_options(-fno-fast-math -ffp-contract=off -fno-trapping-math -fno-math-errno)
+add_compile_options(-Wall -Wextra $<$<BOOL:${PN_WERROR}>:-Werror>)
+include_directories(csrc)
+
+add_library(pn_kernels SHARED csrc/cpu/driver.cc)
+
+function(add_loops isa)
+  add_library(loops_${isa} OBJECT csrc/cpu/loops.cc)
+  target_compile_definitions(loops_${isa} PRIVATE PN_FIND_LOOPS=find_loops_${isa})
+  target_compile_options(loops_${isa} PRIVATE ${ARGN})
+  target_link_libraries(pn_kernels PRIVATE loops_${isa})
+endfunction()
+
+add_loops(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  add_loops(avx2 ${avx2})
+  add_loops(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+endif()
+
+# The adapter and the CUDA kernels are compiled on first use, so their sources are installed too.
+install(TARGETS pn_kernels LIBRARY DESTINATION paddle_numerics/_kernels)
+install(FILES csrc/pn_kernels.h DESTINATION paddle_numerics/_kernels)
+install(DIRECTORY csrc/common csrc/cuda csrc/paddle csrc/scalar DESTINATION paddle_numerics/_kernels)

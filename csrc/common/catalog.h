@@ -1,0 +1,125 @@
+// Finds the kernel for an operator, a part and a dtype. A kernel is a type with
+//   In, Out     the element types that it reads and writes
+//   kInputs     how many of (x, y, g, ggx, ggy) it is given
+//   kArithmetic whether In and Out are the Wide type of the format, rather than its bits
+//   apply       the function of one element
+#pragma once
+
+#include "pn_kernels.h"
+#include "scalar/convert.h"
+#include "scalar/logarithmic.h"
+#include "scalar/representation.h"
+
+namespace pn {
+namespace {
+
+// A zero weight means that no gradient came this way, even if the slope is infinite.
+template <class T>
+PN_FUNCTION T unless_unused(T weight, T term) {
+  return pick(weight == 0, T(0), term);
+}
+
+template <class Op, class = void>
+constexpr bool kOffersShortcut = false;
+template <class Op>
+constexpr bool kOffersShortcut<Op, decltype(void(Op::shortcut(0.0, 0.0)))> = true;
+
+template <class Op, int kPart, class T>
+struct ArithmeticKernel {
+  using Operator = Op;
+  using In = T;
+  using Out = T;
+  static constexpr int kInputs = kPart == PN_VALUE ? 2 : kPart <= PN_GRAD_Y ? 3 : 5;
+  static constexpr bool kArithmetic = true;
+  static constexpr bool kHasShortcut = kPart == PN_VALUE && kOffersShortcut<Op>;
+
+  static PN_FUNCTION T apply(T x, T y, [[maybe_unused]] T g, [[maybe_unused]] T ggx,
+                             [[maybe_unused]] T ggy) {
+    if constexpr (kPart == PN_VALUE) {
+      return Op::value(x, y);
+    } else if constexpr (kPart == PN_GRAD_X) {
+      return Op::grad_x(x, y, g);
+    } else if constexpr (kPart == PN_GRAD_Y) {
+      return Op::grad_y(x, y, g);
+    } else if constexpr (kPart == PN_SECOND_G) {
+      return unless_unused(ggx, Op::grad_x(x, y, ggx)) + unless_unused(ggy, Op::grad_y(x, y, ggy));
+    } else {
+      const Curvature<T> c = Op::curvature(x, y);
+      const T via_x = kPart == PN_SECOND_X ? c.xx : c.xy;
+      const T via_y = kPart == PN_SECOND_X ? c.xy : c.yy;
+      const T sum = unless_unused(ggx, ggx * via_x) + unless_unused(ggy, ggy * via_y);
+      return unless_unused(g, g * sum);
+    }
+  }
+};
+
+template <class Op, class F>
+struct BitsKernel {
+  using In = typename F::Bits;
+  using Out = decltype(Op::template value<F>(In(), In()));
+  static constexpr int kInputs = 2;
+  static constexpr bool kArithmetic = false;
+  static constexpr bool kHasShortcut = false;
+
+  static PN_FUNCTION Out apply(In x, In y, In, In, In) { return Op::template value<F>(x, y); }
+};
+
+template <class Op, pn_kind kKind, class F, class Visitor>
+bool visit_part(int part, Visitor& visitor) {
+  const auto found = [&](auto kernel) { return visitor(kernel, F()), true; };
+  if constexpr (kKind != PN_DIFFERENTIABLE) {
+    if constexpr (Op::template kTakes<F>) return part == PN_VALUE && found(BitsKernel<Op, F>());
+  } else if constexpr (F::kIsFloat && sizeof(typename F::Bits) > 1) {
+    switch (part) {
+#define PN_CASE(part) \
+  case part:          \
+    return found(ArithmeticKernel<Op, part, Wide<F>>());
+      PN_CASE(PN_VALUE)
+      PN_CASE(PN_GRAD_X)
+      PN_CASE(PN_GRAD_Y)
+      PN_CASE(PN_SECOND_X)
+      PN_CASE(PN_SECOND_Y)
+      PN_CASE(PN_SECOND_G)
+#undef PN_CASE
+    }
+  }
+  return (void)found, (void)part, false;
+}
+
+template <class F, class Visitor>
+bool visit_operator(const pn_call& call, Visitor& visitor) {
+  switch (call.op) {
+#define PN_CASE(name, Op, operands, kind) \
+  case PN_OP_##name:                      \
+    return visit_part<Op, kind, F>(call.part, visitor);
+    PN_OPERATORS(PN_CASE)
+#undef PN_CASE
+  }
+  return false;
+}
+
+// Calls visitor(kernel, format) and returns true, if there is a kernel for this call.
+template <class Visitor>
+bool visit_kernel(const pn_call& call, Visitor visitor) {
+  switch (call.dtype) {
+#define PN_CASE(dtype, ...) \
+  case dtype:               \
+    return visit_operator<__VA_ARGS__>(call, visitor);
+    PN_CASE(PN_FLOAT16, Float16)
+    PN_CASE(PN_BFLOAT16, BFloat16)
+    PN_CASE(PN_FLOAT32, Float32)
+    PN_CASE(PN_FLOAT64, Float64)
+    PN_CASE(PN_FLOAT8_E4M3FN, Float8E4M3FN)
+    PN_CASE(PN_FLOAT8_E5M2, Float8E5M2)
+    PN_CASE(PN_INT8, Integer<uint8_t, true>)
+    PN_CASE(PN_INT16, Integer<uint16_t, true>)
+    PN_CASE(PN_INT32, Integer<uint32_t, true>)
+    PN_CASE(PN_INT64, Integer<uint64_t, true>)
+    PN_CASE(PN_UINT8, Integer<uint8_t, false>)
+#undef PN_CASE
+  }
+  return false;
+}
+
+}  // namespace
+}  // namespace pn

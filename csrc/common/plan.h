@@ -1,0 +1,89 @@
+// Broadcasting. The positions of the broadcast shape are numbered in row-major order, and a Layout
+// says which element of one tensor stands at each.
+#pragma once
+
+#include "pn_kernels.h"
+#include "scalar/bits.h"
+
+namespace pn {
+
+// Axes run from the innermost outward, with neighbours merged wherever they can be. They therefore
+// alternate between stored and repeated (stride 0) ones, and a stored innermost axis has stride 1.
+struct Layout {
+  int rank;  // at least 1
+  int64_t extents[PN_MAX_RANK];
+  int64_t strides[PN_MAX_RANK];
+  int64_t count;  // of stored elements
+
+  PN_FUNCTION int64_t offset(int64_t position) const {
+    int64_t result = 0;
+    for (int axis = 0; axis < rank - 1; ++axis) {
+      const int64_t outer = position / extents[axis];
+      result += (position - outer * extents[axis]) * strides[axis];
+      position = outer;
+    }
+    return result + position * strides[rank - 1];
+  }
+};
+
+struct Plan {
+  int64_t positions;
+  Layout inputs[PN_MAX_INPUTS];
+  Layout output;
+
+  bool sums() const { return output.count != positions; }
+};
+
+namespace {
+
+// Axis 0 is the innermost.
+inline int64_t extent_of(const pn_tensor& tensor, int axis) {
+  return axis < tensor.rank ? tensor.shape[tensor.rank - 1 - axis] : 1;
+}
+
+inline bool lay_out(const pn_tensor& tensor, const int64_t* extents, int rank, Layout& layout) {
+  layout = {0, {1}, {1}, 1};
+  for (int axis = 0; axis < rank; ++axis) {
+    const bool stored = extent_of(tensor, axis) == extents[axis];
+    if (!stored && extent_of(tensor, axis) != 1) return false;
+    if (extents[axis] == 1) continue;
+    if (layout.rank > 0 && (layout.strides[layout.rank - 1] != 0) == stored) {
+      layout.extents[layout.rank - 1] *= extents[axis];
+    } else {
+      layout.extents[layout.rank] = extents[axis];
+      layout.strides[layout.rank++] = stored ? layout.count : 0;
+    }
+    if (stored) layout.count *= extents[axis];
+  }
+  if (layout.rank == 0) layout.rank = 1;
+  return true;
+}
+
+// Returns null, or what is wrong with the call.
+inline const char* make_plan(const pn_call& call, int input_count, Plan& plan) {
+  int rank = call.output.rank;
+  for (int i = 0; i < input_count; ++i) {
+    if (call.inputs[i].rank > rank) rank = call.inputs[i].rank;
+  }
+  if (rank > PN_MAX_RANK) return "too many dimensions";
+
+  int64_t extents[PN_MAX_RANK];
+  plan.positions = 1;
+  for (int axis = 0; axis < rank; ++axis) {
+    extents[axis] = 1;
+    for (int i = 0; i < input_count; ++i) {
+      if (extent_of(call.inputs[i], axis) != 1) extents[axis] = extent_of(call.inputs[i], axis);
+    }
+    plan.positions *= extents[axis];
+  }
+  for (int i = 0; i < input_count; ++i) {
+    if (!lay_out(call.inputs[i], extents, rank, plan.inputs[i])) return "shapes do not broadcast";
+  }
+  const bool fits = lay_out(call.output, extents, rank, plan.output);
+  return fits && !(plan.sums() && call.part == PN_VALUE) ? nullptr : "wrong shape of output";
+}
+
+PN_FUNCTION int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+}  // namespace
+}  // namespace pn

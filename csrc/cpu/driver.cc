@@ -1,0 +1,150 @@
+// Runs a call on the CPU: cuts it into tasks and blocks, and hands the blocks to the loops.
+// The cuts depend on the shapes alone, so no result depends on the number of threads.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <memory>
+#include <new>
+
+#include "common/plan.h"
+#include "cpu/float_mode.h"
+#include "cpu/loops.h"
+#include "cpu/reader.h"
+
+namespace pn {
+namespace {
+
+// Less work than this is not worth waking a thread for.
+constexpr int64_t kTaskPositions = 64 * kBlock;
+// Each task of a summed gradient has accumulators of its own, so there are few.
+constexpr int64_t kMaxSumTasks = 64, kMinTermsPerSum = 32;
+
+struct Job {
+  const pn_call* call;
+  Plan plan;
+  Loops loops;
+  int64_t task_positions;
+  Sum* sums;  // one set per task; null unless the output is summed
+};
+
+bool is_same_tensor(const pn_tensor& a, const pn_tensor& b) {
+  return a.data == b.data && a.rank == b.rank && std::equal(a.shape, a.shape + a.rank, b.shape);
+}
+
+void add_block(const Job& job, const void* terms, int64_t first, int count, Sum* sums) {
+  const auto add = job.plan.output.strides[0] == 1 ? job.loops.add_each : job.loops.add_all;
+  for_each_run(job.plan.output, first, count, [=](int done, int64_t offset, int length) {
+    add(terms, done, length, sums + offset);
+  });
+}
+
+void run_task(void* state, int64_t task) {
+  const Job& job = *static_cast<const Job*>(state);
+  const Loops& loops = job.loops;
+  const DefaultFloatMode mode;
+  Reader readers[PN_MAX_INPUTS];
+  for (int i = 0; i < loops.input_count; ++i) {
+    readers[i].open(job.call->inputs[i].data, job.plan.inputs[i], loops);
+  }
+  const bool y_is_x = is_same_tensor(job.call->inputs[0], job.call->inputs[1]);
+  alignas(64) char results[kBlock * sizeof(double)];
+
+  const int64_t end = std::min((task + 1) * job.task_positions, job.plan.positions);
+  for (int64_t first = task * job.task_positions; first < end; first += kBlock) {
+    const int count = int(std::min<int64_t>(kBlock, end - first));
+    const void* inputs[PN_MAX_INPUTS];
+    for (int i = 0; i < loops.input_count; ++i) {
+      inputs[i] = i == 1 && y_is_x ? inputs[0] : readers[i].read(first, count);
+    }
+    if (job.sums) {
+      loops.map(inputs, results, count);
+      add_block(job, results, first, count, job.sums + task * job.plan.output.count);
+      continue;
+    }
+    void* output = static_cast<char*>(job.call->output.data) + first * loops.output_size;
+    loops.map(inputs, loops.narrow ? results : output, count);
+    if (loops.narrow) loops.narrow(results, output, count);
+  }
+}
+
+void run_tasks(Job& job, pn_parallel_for run) {
+  const int64_t count = divide_up(job.plan.positions, job.task_positions);
+  if (run && count > 1) return run(run_task, &job, count);
+  for (int64_t task = 0; task < count; ++task) run_task(&job, task);
+}
+
+const char* run_summed(Job& job, pn_parallel_for run) {
+  const int64_t positions = job.plan.positions, outputs = job.plan.output.count;
+  const int64_t tasks = std::clamp<int64_t>(
+      positions / std::max(kTaskPositions, outputs * kMinTermsPerSum), 1, kMaxSumTasks);
+  const std::unique_ptr<Sum[]> sums(new (std::nothrow) Sum[tasks * outputs]());
+  if (!sums) return "out of memory";
+  job.sums = sums.get();
+  job.task_positions = std::max<int64_t>(divide_up(positions, tasks * kBlock), 1) * kBlock;
+  run_tasks(job, run);
+
+  const DefaultFloatMode mode;
+  for (int64_t task = 1; task < tasks; ++task) {
+    for (int64_t i = 0; i < outputs; ++i) sums[i] = plus(sums[i], sums[task * outputs + i]);
+  }
+  job.loops.store_totals(job.sums, job.call->output.data, outputs);
+  return nullptr;
+}
+
+// A large output is fresh from the system, and faulting it in page by page takes longer than
+// computing it. This is only advice, so a refusal is no error.
+void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (bytes < int64_t(2 * kHugePage)) return;
+  const uintptr_t begin = (uintptr_t(data) + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t end = (uintptr_t(data) + bytes) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+bool find_loops([[maybe_unused]] int isa, const pn_call& call, Loops& loops) {
+#ifdef __x86_64__
+  if (isa == PN_AVX512) return find_loops_avx512(call, loops);
+  if (isa == PN_AVX2) return find_loops_avx2(call, loops);
+#endif
+  return find_loops_baseline(call, loops);
+}
+
+}  // namespace
+}  // namespace pn
+
+int pn_cpu_best_isa(void) {
+#ifdef __x86_64__
+  // Every CPU with AVX2 and FMA has F16C.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return PN_BASELINE;
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  return avx512 ? PN_AVX512 : PN_AVX2;
+#else
+  return PN_BASELINE;
+#endif
+}
+
+const char* pn_cpu_isa_name([[maybe_unused]] int isa) {
+#ifdef __x86_64__
+  return isa == PN_AVX512 ? "AVX-512" : isa == PN_AVX2 ? "AVX2" : "SSE2";
+#else
+  return "NEON";
+#endif
+}
+
+const char* pn_cpu_run(const pn_call* call, int isa, pn_parallel_for run) {
+  using namespace pn;
+  if (isa < 0 || isa > pn_cpu_best_isa()) return "this CPU lacks the instruction set";
+  Job job;
+  job.call = call;
+  if (!find_loops(isa, *call, job.loops)) return "no kernel for this dtype";
+  if (const char* error = make_plan(*call, job.loops.input_count, job.plan)) return error;
+  if (job.plan.sums()) return run_summed(job, run);
+  job.sums = nullptr;
+  job.task_positions = kTaskPositions;
+  ask_for_huge_pages(call->output.data, job.plan.positions * job.loops.output_size);
+  run_tasks(job, run);
+  return nullptr;
+}

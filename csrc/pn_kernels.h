@@ -1,0 +1,97 @@
+// The C interface of the kernel libraries. It is private to this package and may change freely.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+// X(name, scalar function, operand count, kind). The one list that drives the CPU loops, the CUDA
+// kernels and the registration with Paddle.
+#define PN_OPERATORS(X)                     \
+  X(xlogy, Xlogy, 2, PN_DIFFERENTIABLE)     \
+  X(xlog1py, Xlog1py, 2, PN_DIFFERENTIABLE) \
+  X(entr, Entr, 1, PN_DIFFERENTIABLE)       \
+  X(rel_entr, RelEntr, 2, PN_DIFFERENTIABLE) \
+  X(kl_div, KlDiv, 2, PN_DIFFERENTIABLE)    \
+  X(signbit, Signbit, 1, PN_BITS_TO_BOOL)   \
+  X(nextafter, Nextafter, 2, PN_BITS_TO_BITS) \
+  X(spacing, Spacing, 1, PN_BITS_TO_BITS)   \
+  X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64)
+
+#define PN_EXPORT __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum pn_kind { PN_DIFFERENTIABLE, PN_BITS_TO_BITS, PN_BITS_TO_BOOL, PN_BITS_TO_INT64 };
+
+#define PN_ENUMERATOR(name, ...) PN_OP_##name,
+enum pn_op { PN_OPERATORS(PN_ENUMERATOR) PN_OP_COUNT };
+#undef PN_ENUMERATOR
+
+// Which function of f(x, y) to compute. g is the gradient that arrives at f's result; ggx and ggy
+// are those that arrive at its two gradients. An operator of one operand is given x again as y.
+enum pn_part {
+  PN_VALUE,     // (x, y)               f
+  PN_GRAD_X,    // (x, y, g)            g fx
+  PN_GRAD_Y,    // (x, y, g)            g fy
+  PN_SECOND_X,  // (x, y, g, ggx, ggy)  g (ggx fxx + ggy fxy)
+  PN_SECOND_Y,  // (x, y, g, ggx, ggy)  g (ggx fxy + ggy fyy)
+  PN_SECOND_G,  // (x, y, g, ggx, ggy)  ggx fx + ggy fy
+  PN_PART_COUNT
+};
+
+enum pn_dtype {
+  PN_FLOAT16,
+  PN_BFLOAT16,
+  PN_FLOAT32,
+  PN_FLOAT64,
+  PN_FLOAT8_E4M3FN,
+  PN_FLOAT8_E5M2,
+  PN_INT8,
+  PN_INT16,
+  PN_INT32,
+  PN_INT64,
+  PN_UINT8,  // and bool
+  PN_DTYPE_COUNT
+};
+
+enum pn_isa { PN_BASELINE, PN_AVX2, PN_AVX512, PN_ISA_COUNT };
+
+enum { PN_MAX_RANK = 9, PN_MAX_INPUTS = 5 };
+
+// Dense and row-major.
+typedef struct {
+  void* data;
+  const int64_t* shape;
+  int rank;
+} pn_tensor;
+
+// The inputs share one dtype and broadcast together. The output has the shape of that broadcast;
+// a gradient's may instead broadcast to it, and is then summed. It overlaps no input.
+typedef struct {
+  int op, part, dtype;
+  pn_tensor inputs[PN_MAX_INPUTS];
+  pn_tensor output;
+} pn_call;
+
+// Threads belong to the caller: `run` calls task(state, i) once for each i below count, in any
+// order and on any threads, and returns when all are done. Null means the calling thread alone.
+typedef void (*pn_task)(void* state, int64_t index);
+typedef void (*pn_parallel_for)(pn_task task, void* state, int64_t count);
+
+// Each function that can fail returns null, or a message in static storage.
+
+// The best instruction set of this CPU. Every lower one runs too, and gives the same bits.
+PN_EXPORT int pn_cpu_best_isa(void);
+PN_EXPORT const char* pn_cpu_isa_name(int isa);
+PN_EXPORT const char* pn_cpu_run(const pn_call* call, int isa, pn_parallel_for run);
+
+// In the CUDA library. Pointers are to memory of the current device. The work is queued on
+// `stream`, and needs `workspace` to hold pn_cuda_workspace_bytes(call) until it has run.
+PN_EXPORT size_t pn_cuda_workspace_bytes(const pn_call* call);
+PN_EXPORT const char* pn_cuda_run(const pn_call* call, void* workspace, void* stream);
+
+#ifdef __cplusplus
+}
+#endif

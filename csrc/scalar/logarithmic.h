@@ -1,0 +1,220 @@
+// The differentiable operators. T is float or double; half types are computed in float.
+//
+// Each has `value`, `grad_x` and `grad_y` (times the incoming gradient g) and `curvature`, right
+// for every operand. `shortcut` is an optional cheaper `value` that reports whether it applied.
+// Where it does, it takes the same steps as `value`, and so has the same bits.
+// docs/accuracy.md has the error bounds.
+#pragma once
+
+#include "scalar/log.h"
+
+namespace pn {
+namespace {
+
+template <class T>
+struct Curvature {
+  T xx, xy, yy;
+};
+
+template <class T>
+struct Shortcut {
+  T value;
+  bool applied;
+};
+
+// Whether plain_product(x, log), having given this, is product(x, log). It is asked of the result
+// with a margin of two, which covers the difference from x * hi.
+template <class T>
+PN_FUNCTION bool is_plain(T result) {
+  const auto lowest = to_bits(2 * small_product<T>());
+  return to_bits(magnitude(result)) - lowest < FormatOf<T>::kTop - lowest;
+}
+
+// x log(argument(y)), where the argument's slope is 1.
+template <class Self>
+struct TimesLog {
+  // Here the value is 0 only by convention, and so is every derivative.
+  template <class T>
+  static PN_FUNCTION bool is_flat(T x, T y) {
+    return all(x == 0, any(Self::argument(y) <= 0, y == infinity<T>()));
+  }
+  template <class T>
+  static PN_FUNCTION T value(T x, T y) {
+    return pick(all(x == 0, !is_nan(y)), T(0), product(x, Self::log(y)));
+  }
+  template <class T>
+  static PN_FUNCTION T grad_x(T x, T y, T g) {
+    return pick(is_flat(x, y), T(0), value(g, y));
+  }
+  template <class T>
+  static PN_FUNCTION T grad_y(T x, T y, T g) {
+    return pick(is_flat(x, y), T(0), g * x / Self::argument(y));
+  }
+  template <class T>
+  static PN_FUNCTION Curvature<T> curvature(T x, T y) {
+    const T w = Self::argument(y);
+    const bool flat = is_flat(x, y);
+    return {T(0), pick(flat, T(0), 1 / w), pick(flat, T(0), -x / w / w)};
+  }
+  // Zeros in x and logarithms of 1 are everyday input, so neither may end the shortcut.
+  template <class T>
+  static PN_FUNCTION Shortcut<T> shortcut(T x, T y) {
+    const T result = plain_product(x, log_of(Self::reduce_ordinary(y)));
+    const bool zero = all(x == 0, !is_nan(y));
+    const bool plain = any(is_plain(result), all(Self::has_log_zero(y), result == 0));
+    return {pick(zero, T(0), result), any(zero, all(Self::is_ordinary(y), plain))};
+  }
+};
+
+struct Xlogy : TimesLog<Xlogy> {
+  template <class T>
+  static PN_FUNCTION T argument(T y) {
+    return y;
+  }
+  template <class T>
+  static PN_FUNCTION Log<T> log(T y) {
+    return log_of(y);
+  }
+  template <class T>
+  static PN_FUNCTION bool has_log_zero(T y) {
+    return y == 1;
+  }
+  template <class T>
+  static PN_FUNCTION bool is_ordinary(T y) {
+    return is_positive_normal(y);
+  }
+  template <class T>
+  static PN_FUNCTION Reduced<T> reduce_ordinary(T y) {
+    return reduce_normal(y, T(1));
+  }
+};
+
+struct Xlog1py : TimesLog<Xlog1py> {
+  template <class T>
+  static PN_FUNCTION T argument(T y) {
+    return 1 + y;
+  }
+  template <class T>
+  static PN_FUNCTION Log<T> log(T y) {
+    return log_one_plus(y);
+  }
+  template <class T>
+  static PN_FUNCTION bool has_log_zero(T y) {
+    return to_bits(y) == 0;
+  }
+  template <class T>
+  static PN_FUNCTION bool is_ordinary(T y) {
+    return all(y > -1, y < one_is_negligible<T>());
+  }
+  template <class T>
+  static PN_FUNCTION Reduced<T> reduce_ordinary(T y) {
+    return reduce_one_plus_moderate(y);
+  }
+};
+
+// The entropies have derivatives where both operands are positive and finite. Elsewhere each is 0,
+// so that a masked or infinite term leaves the other gradients alone, but a NaN still shows.
+template <class T>
+PN_FUNCTION T inside(T x, T y, T derivative) {
+  const T outside = pick(any(is_nan(x), is_nan(y)), not_a_number<T>(), T(0));
+  return pick(all(is_positive_finite(x), is_positive_finite(y)), derivative, outside);
+}
+
+struct Entr {
+  template <class T>
+  static PN_FUNCTION T value(T x, T) {
+    return pick(x < 0, -infinity<T>(), Xlogy::value(-x, x));
+  }
+  template <class T>
+  static PN_FUNCTION Shortcut<T> shortcut(T x, T) {
+    return Xlogy::shortcut(-x, x);
+  }
+  template <class T>
+  static PN_FUNCTION T grad_x(T x, T, T g) {
+    const Log<T> log = log_of(reduce(x, T(1)));
+    return inside(x, x, g * (-1 - log.hi - log.lo));
+  }
+  template <class T>
+  static PN_FUNCTION T grad_y(T, T, T) {
+    return 0;
+  }
+  template <class T>
+  static PN_FUNCTION Curvature<T> curvature(T x, T) {
+    return {inside(x, x, -1 / x), T(0), T(0)};
+  }
+};
+
+// What rel_entr and kl_div share: they differ by y - x.
+struct Divergence {
+  template <class T>
+  static PN_FUNCTION Curvature<T> curvature(T x, T y) {
+    return {inside(x, y, 1 / x), inside(x, y, -1 / y), inside(x, y, x / y / y)};
+  }
+  template <class T>
+  static PN_FUNCTION bool is_masked(T x, T y) {
+    return all(x == 0, y >= 0);
+  }
+  // The value where an operand is not positive and finite, x is not masked, and x is not dwarfed
+  // by an infinite y.
+  template <class T>
+  static PN_FUNCTION T edge(T x, T y) {
+    const bool both_infinite = all(x == infinity<T>(), y == infinity<T>());
+    return pick(any(is_nan(x), is_nan(y), both_infinite), not_a_number<T>(), infinity<T>());
+  }
+};
+
+struct RelEntr : Divergence {
+  template <class T>
+  static PN_FUNCTION T value(T x, T y) {
+    const T beyond = pick(y == infinity<T>(), -infinity<T>(), product(x, log_of(reduce(x, y))));
+    const T outside = pick(is_masked(x, y), T(0), edge(x, y));
+    return pick(all(is_positive_finite(x), y > 0), beyond, outside);
+  }
+  template <class T>
+  static PN_FUNCTION Shortcut<T> shortcut(T x, T y) {
+    const T result = plain_product(x, log_of(reduce_normal(x, y)));
+    const bool plain =
+        all(is_positive_normal(x), is_positive_normal(y), any(is_plain(result), x == y));
+    return {pick(is_masked(x, y), T(0), result), any(is_masked(x, y), plain)};
+  }
+  template <class T>
+  static PN_FUNCTION T grad_x(T x, T y, T g) {
+    const Log<T> log = log_of(reduce(x, y));
+    return inside(x, y, g * (1 + log.hi + log.lo));
+  }
+  template <class T>
+  static PN_FUNCTION T grad_y(T x, T y, T g) {
+    return inside(x, y, -g * x / y);
+  }
+};
+
+struct KlDiv : Divergence {
+  template <class T>
+  static PN_FUNCTION T value(T x, T y) {
+    const Reduced<T> r = reduce(x, y);
+    // Near x = y the terms cancel, so the leading one is taken out of the series:
+    // x u - (x - y) = (x - y) u / 2.
+    const Series<T> s = series(r);
+    const T near = fused(x - y, T(0.5) * (s.u + s.u_error), x * s.cubic);
+    // Huge operands are scaled down, or the sum could overflow before lo corrects it.
+    const Log<T> log = log_of(r);
+    const bool huge = x > power_of_two<T>(FormatOf<T>::kBias - 16);
+    const T down = pick(huge, T(0.25), T(1)), up = pick(huge, T(4), T(1));
+    const T far = fused(x * down, log.lo, fused(x * down, log.hi, (y - x) * down)) * up;
+    const T outside = pick(is_masked(x, y), y, edge(x, y));
+    return pick(all(is_positive_finite(x), is_positive_finite(y)), pick(r.k == 0, near, far),
+                outside);
+  }
+  template <class T>
+  static PN_FUNCTION T grad_x(T x, T y, T g) {
+    const Log<T> log = log_of(reduce(x, y));
+    return inside(x, y, g * (log.hi + log.lo));
+  }
+  template <class T>
+  static PN_FUNCTION T grad_y(T x, T y, T g) {
+    return pick(is_masked(x, y), g, inside(x, y, g * (y - x) / y));
+  }
+};
+
+}  // namespace
+}  // namespace pn
