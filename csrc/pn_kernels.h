@@ -6,15 +6,15 @@
 
 // X(name, scalar function, operand count, kind). The one list that drives the CPU loops, the CUDA
 // kernels and the registration with Paddle.
-#define PN_OPERATORS(X)                     \
-  X(xlogy, Xlogy, 2, PN_DIFFERENTIABLE)     \
-  X(xlog1py, Xlog1py, 2, PN_DIFFERENTIABLE) \
-  X(entr, Entr, 1, PN_DIFFERENTIABLE)       \
-  X(rel_entr, RelEntr, 2, PN_DIFFERENTIABLE) \
-  X(kl_div, KlDiv, 2, PN_DIFFERENTIABLE)    \
-  X(signbit, Signbit, 1, PN_BITS_TO_BOOL)   \
+#define PN_OPERATORS(X)                       \
+  X(xlogy, Xlogy, 2, PN_DIFFERENTIABLE)       \
+  X(xlog1py, Xlog1py, 2, PN_DIFFERENTIABLE)   \
+  X(entr, Entr, 1, PN_DIFFERENTIABLE)         \
+  X(rel_entr, RelEntr, 2, PN_DIFFERENTIABLE)  \
+  X(kl_div, KlDiv, 2, PN_DIFFERENTIABLE)      \
+  X(signbit, Signbit, 1, PN_BITS_TO_BOOL)     \
   X(nextafter, Nextafter, 2, PN_BITS_TO_BITS) \
-  X(spacing, Spacing, 1, PN_BITS_TO_BITS)   \
+  X(spacing, Spacing, 1, PN_BITS_TO_BITS)     \
   X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64)
 
 #define PN_EXPORT __attribute__((visibility("default")))
@@ -87,10 +87,10 @@ PN_EXPORT int pn_cpu_best_isa(void);
 PN_EXPORT const char* pn_cpu_isa_name(int isa);
 PN_EXPORT const char* pn_cpu_run(const pn_call* call, int isa, pn_parallel_for run);
 
-// In the CUDA library. Pointers are to memory of the current device. The work is queued on
+// In the CUDA library. Pointers are to memory of `device`. The work is queued on
 // `stream`, and needs `workspace` to hold pn_cuda_workspace_bytes(call) until it has run.
 PN_EXPORT size_t pn_cuda_workspace_bytes(const pn_call* call);
-PN_EXPORT const char* pn_cuda_run(const pn_call* call, void* workspace, void* stream);
+PN_EXPORT const char* pn_cuda_run(const pn_call* call, void* workspace, int device, void* stream);
 
 #ifdef __cplusplus
 }

@@ -95,7 +95,8 @@ void add_all(const void* terms, int first, int count, Sum* sum) {
         errors[lane] = next.error;
       }
     }
-    for (int lane = 0; lane < kLanes; ++lane) result = plus(result, Sum{values[lane], errors[lane]});
+    for (int lane = 0; lane < kLanes; ++lane)
+      result = plus(result, Sum{values[lane], errors[lane]});
   }
   for (; i < count; ++i) result = plus(result, double(in[i]));
   *sum = result;

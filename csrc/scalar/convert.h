@@ -40,7 +40,8 @@ PN_FUNCTION typename F::Bits narrow(Wide<F> value) {
   if constexpr (std::is_same_v<F, Float16>) {
     const float size = magnitude(value);
     const uint32_t normal = shift_to_nearest_even<kFloat16Shift>(to_bits(size) - kFloat16Rebias);
-    // Floats beside 0.5 are as far apart as float16's subnormals, so the addition does the rounding.
+    // Floats beside 0.5 are as far apart as float16's subnormals, so the addition does the
+    // rounding.
     const uint32_t subnormal = to_bits(size + 0.5f) - to_bits(0.5f);
     uint32_t bits = pick(size < 0x1p-14f, subnormal, normal);
     bits = pick<uint32_t>(size >= 0x1p16f, F::kTop, bits);

@@ -1,0 +1,114 @@
+"""The differentiable functions: products with logarithms, and entropies."""
+
+from paddle import Tensor
+
+from ._dtypes import COMPLEXES, FLOATS, INTEGERS
+from ._operands import Operand
+from ._operator import Operator, with_aliases
+from ._paddle import dynamic_only, traceable
+from ._portable import entropies, times_log
+
+_REAL = FLOATS + INTEGERS
+_ANY = FLOATS + COMPLEXES + INTEGERS
+
+_XLOGY = Operator("xlogy", ("x", "other"), _ANY, times_log.xlogy, differentiable=True)
+_XLOG1PY = Operator("xlog1py", ("x", "other"), _ANY, times_log.xlog1py, differentiable=True)
+_ENTR = Operator("entr", ("x",), _REAL, entropies.entr, differentiable=True)
+_REL_ENTR = Operator("rel_entr", ("x", "y"), _REAL, entropies.rel_entr, differentiable=True)
+_KL_DIV = Operator("kl_div", ("x", "y"), _REAL, entropies.kl_div, differentiable=True)
+
+
+@traceable
+@with_aliases(input="x", y="other")
+def xlogy(
+    x: Operand, other: Operand, name: str | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """`x * log(other)`, but +0 where `x` is zero and `other` is not NaN.
+
+    The gradients are `log(other)` and `x / other`. Both are 0 where `x` is zero and `other` is
+    zero, negative or +inf.
+
+    Args:
+        x: A tensor or a number. Alias: `input`.
+        other: A tensor or a number that broadcasts with `x`. Alias: `y`.
+        name: Unused; taken as Paddle's functions take it.
+        out: A tensor to receive the result.
+
+    >>> pn.xlogy(paddle.to_tensor([0.0, 0.0, 2.0]), paddle.to_tensor([0.0, -1.0, 1.0])).tolist()
+    [0.0, 0.0, 0.0]
+    >>> pn.xlogy(2, paddle.to_tensor(0.5, "float64")).item()
+    -1.3862943611198906
+    """
+    return _XLOGY(x, other, out=out)
+
+
+@dynamic_only
+@with_aliases(input="x", y="other")
+def xlogy_(x: Tensor, other: Operand, name: str | None = None) -> Tensor:
+    """`xlogy`, written into `x`, which keeps its shape and dtype. For dynamic mode.
+
+    >>> x = paddle.to_tensor([0.0, 1.0])
+    >>> pn.xlogy_(x, 0.0).tolist(), x.tolist()
+    ([0.0, -inf], [0.0, -inf])
+    """
+    return _XLOGY.in_place(x, other)
+
+
+@traceable
+@with_aliases(input="x", y="other")
+def xlog1py(
+    x: Operand, other: Operand, name: str | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """`x * log1p(other)`, but +0 where `x` is zero and `other` is not NaN.
+
+    The gradients are `log1p(other)` and `x / (1 + other)`. Both are 0 where `x` is zero and
+    `other` is at most -1, or +inf. The arguments are those of `xlogy`.
+
+    >>> pn.xlog1py(paddle.to_tensor([0.0, 2.0], "float64"), 1e-300).tolist()
+    [0.0, 2e-300]
+    """
+    return _XLOG1PY(x, other, out=out)
+
+
+@traceable
+@with_aliases(input="x")
+def entr(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """A term of an entropy: `-x * log(x)`; 0 at 0; -inf below 0.
+
+    The gradient is `-1 - log(x)` for a positive finite `x`, and 0 for any other number.
+
+    >>> round(pn.entr(paddle.to_tensor([0.5, 0.5, 0.0])).sum().item(), 6)
+    0.693147
+    """
+    return _ENTR(x, out=out)
+
+
+@traceable
+@with_aliases(input="x", other="y")
+def rel_entr(
+    x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """A term of a KL divergence: `x * log(x / y)` for x, y > 0; 0 for x = 0, y >= 0; else +inf.
+
+    The gradients are `1 + log(x / y)` and `-x / y` where both operands are positive and finite,
+    and 0 for any other numbers.
+
+    >>> pn.rel_entr(paddle.to_tensor([0.0, 0.5, 0.5]), paddle.to_tensor([0.0, 0.5, 0.0])).tolist()
+    [0.0, 0.0, inf]
+    """
+    return _REL_ENTR(x, y, out=out)
+
+
+@traceable
+@with_aliases(input="x", other="y")
+def kl_div(x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """`x * log(x / y) - x + y` for x, y > 0; `y` for x = 0, y >= 0; else +inf.
+
+    This is SciPy's function, not the loss `paddle.nn.functional.kl_div`. The gradients are
+    `log(x / y)` and `1 - x / y` where both operands are positive and finite; 0 and 1 for x = 0,
+    y >= 0; and 0 for any other numbers.
+
+    >>> f"{pn.kl_div(paddle.to_tensor(0.3, 'float64'), 0.300000001).item():.6e}"
+    '1.666667e-18'
+    """
+    return _KL_DIV(x, y, out=out)

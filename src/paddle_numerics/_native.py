@@ -1,0 +1,33 @@
+"""Calls a registered operator, and makes up for what Paddle leaves out for custom operators."""
+
+import paddle
+from paddle import Tensor
+
+from . import _paddle
+from ._third_order import call_guarded
+
+
+def call(name: str, operands: list[Tensor], *, differentiable: bool) -> Tensor:
+    """The operands must have passed `_operands.prepare`: Paddle crashes on bad ones."""
+
+    def run(tensors: list[Tensor], needs_gradient: list[bool]) -> Tensor:
+        attributes = needs_gradient if differentiable and len(tensors) == 2 else []
+        return _paddle.run_operator(f"pn_{name}", *tensors, *attributes)[0]
+
+    # Paddle itself would ignore no_grad.
+    recording = differentiable and paddle.is_grad_enabled()
+    wanted = [recording and not x.stop_gradient for x in operands]
+    # A saved graph may be trained with other flags, and sharding rules expect real gradients.
+    every = [True] * len(operands)
+
+    if not paddle.in_dynamic_mode():
+        # The gradient of a custom operator fails on a 0-D input.
+        result = run([x if x.ndim else x.reshape([1]) for x in operands], every)
+        if not any(wanted):
+            result.stop_gradient = True
+        return result if any(x.ndim for x in operands) else result.reshape([])
+    if not any(wanted):
+        return run([x if x.stop_gradient else x.detach() for x in operands], wanted)
+    if any(x.is_dist() for x in operands):
+        return run(operands, every)
+    return call_guarded(lambda *views: run(list(views), wanted), operands)
