@@ -202,8 +202,9 @@ struct KlDiv : Divergence {
     const T down = pick(huge, T(0.25), T(1)), up = pick(huge, T(4), T(1));
     const T far = fused(x * down, log.lo, fused(x * down, log.hi, (y - x) * down)) * up;
     const T outside = pick(is_masked(x, y), y, edge(x, y));
-    return pick(all(is_positive_finite(x), is_positive_finite(y)), pick(r.k == 0, near, far),
-                outside);
+    // Terms that underflow could leave a negative zero.
+    const T result = magnitude(pick(r.k == 0, near, far));
+    return pick(all(is_positive_finite(x), is_positive_finite(y)), result, outside);
   }
   template <class T>
   static PN_FUNCTION T grad_x(T x, T y, T g) {

@@ -11,8 +11,12 @@ from ._dtypes import COMPLEXES, FLOAT8S, FORMATS, HALVES, PARTS, dtype_of, round
 
 
 def detached(x: Tensor) -> Tensor:
-    # An ONNX model has no gradients, and the fewer kinds of operator it needs the better.
-    return x if _paddle.tracing_for_onnx() else x.detach()
+    if paddle.in_dynamic_mode():
+        return x.detach()
+    # In a graph, detach() shares memory that the executor then reuses for something else.
+    copy = paddle.assign(x)
+    copy.stop_gradient = True
+    return copy
 
 
 def constant(value: complex, dtype: str, beside: Tensor) -> Tensor:
@@ -71,7 +75,7 @@ def _round_to_odd(x: Tensor) -> Tensor:
     def number(value: float) -> Tensor:
         return constant(value, "float64", x)
 
-    exact = x.detach()
+    exact = detached(x)
     nearest = exact.astype("float32")
     error = exact - nearest.astype("float64")
     toward = (error * number(math.inf)).astype("float32")

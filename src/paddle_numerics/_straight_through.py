@@ -6,8 +6,9 @@ import paddle
 from paddle import Tensor
 
 from . import _paddle
+from ._convert import detached
 from ._dtypes import FLOAT8S, dtype_of
-from ._portable.primitives import number, where, widen, without_autocast
+from ._portable.primitives import number, where, widen, with_gradient_of, without_autocast
 
 
 def with_identity_gradient(x: Tensor, stepped: Tensor) -> Tensor:
@@ -26,7 +27,7 @@ def with_identity_gradient(x: Tensor, stepped: Tensor) -> Tensor:
 
         # A graph can only add a zero that has the gradient, and inf - inf is none.
         infinity = number(value, math.inf)
-        finite = where(carrier.detach().abs() < infinity, carrier, 0.0)
-        result = value - (finite.detach() - finite)
-        stays_infinite = (value.abs() >= infinity) & (carrier.detach().abs() >= infinity)
+        finite = where(detached(carrier).abs() < infinity, carrier, 0.0)
+        result = with_gradient_of(finite, value)
+        stays_infinite = (value.abs() >= infinity) & (detached(carrier).abs() >= infinity)
         return where(stays_infinite, carrier, result).astype(stepped.dtype)

@@ -37,7 +37,7 @@ def call_guarded(operator: Callable[..., Tensor], operands: list[Tensor]) -> Ten
         return (wide - (zero * zero).astype(wide.dtype)).astype(gradient.dtype)
 
     # A view gives each hook this operator's share of the gradient and no other's.
-    views = [x if x.stop_gradient else x.reshape(x.shape) for x in operands]
+    views = [x if x.stop_gradient else x.transpose(list(range(x.ndim))) for x in operands]
     for view in views:
         if not view.stop_gradient:
             view.register_hook(guard)

@@ -26,11 +26,15 @@ from .primitives import (
 
 
 class _Point(NamedTuple):
-    """An operand, replaced by 1 outside the domain. Both changes are 0, but have gradients."""
+    """An operand, replaced by 1 outside the domain. Its change is 0, but has its gradient."""
 
     value: Tensor
     change: Tensor
-    relative_change: Tensor
+
+    def relative_change(self) -> Tensor:
+        """A new tensor each time, so that large gradients cancel before they meet small ones."""
+        scale = lift(self.value)
+        return self.change * scale * paddle.reciprocal(self.value * scale)
 
 
 def _domain(x: Tensor, y: Tensor) -> Tensor:
@@ -40,16 +44,15 @@ def _domain(x: Tensor, y: Tensor) -> Tensor:
 
 def _point(operand: Tensor) -> _Point:
     value = detached(operand)
-    change, scale = operand - value, lift(value)
-    return _Point(value, change, change * scale * paddle.reciprocal(value * scale))
+    return _Point(value, operand - value)
 
 
 def _beyond_first_order(x: _Point, y: _Point | None) -> Tensor:
     """What x log(x / y) has beyond its tangent plane. Its first gradients cancel exactly."""
-    one, t = number(x.value, 1.0), x.relative_change
+    one, t = number(x.value, 1.0), x.relative_change()
     if y is None:
         return x.value * ((one + t) * log_of_normal(one + t) - t)
-    u = y.relative_change
+    u = y.relative_change()
     return x.value * ((one + t) * (log_of_normal(one + t) - log_of_normal(one + u)) - (t - u))
 
 
@@ -93,7 +96,7 @@ def rel_entr(x: Tensor, y: Tensor) -> Tensor:
     value = x0 * log
     if may_need_gradient(x) or may_need_gradient(y):
         p, q = map(_point, operands)
-        tangent = p.change * (log + number(x, 1.0)) - q.relative_change * x0
+        tangent = p.change * (log + number(x, 1.0)) - q.relative_change() * x0
         value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
     outside = where(is_positive_finite(x) & equals(y, math.inf), -math.inf, _edge(x, y))
     return where(inside, value, where(_is_masked(x, y), 0.0, outside))
@@ -123,6 +126,6 @@ def kl_div(x: Tensor, y: Tensor) -> Tensor:
     value = where(log.abs() < number(x, math.log(2)), _kl_div_near(x0, y0), far)
     if may_need_gradient(x) or may_need_gradient(y):
         p, q = map(_point, operands)
-        tangent = p.change * log + q.relative_change * (y0 - x0)
+        tangent = p.change * log + q.relative_change() * (y0 - x0)
         value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
     return where(inside, value, where(_is_masked(x, y), y, _edge(x, y)))

@@ -90,9 +90,9 @@ def may_need_gradient(x: Tensor) -> bool:
     )
 
 
-def with_gradient_of(zero: Tensor, value: Tensor) -> Tensor:
-    """`value`, to the sign of its zeros, with the derivatives of an expression that is 0."""
-    return value - (detached(zero) - zero)
+def with_gradient_of(finite: Tensor, value: Tensor) -> Tensor:
+    """`value`, to the sign of its zeros, with the derivatives of another expression."""
+    return value - (detached(finite) - finite)
 
 
 def lift(x: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ from .primitives import broadcast, number, where, widen
 
 
 def signbit(x: Tensor) -> Tensor:
-    x = detached(x)
     if dtype_of(x) in INTEGERS:
         signed = x if dtype_of(x) == "int64" else x.astype("int32")
         return signed < paddle.zeros_like(signed)
@@ -21,8 +20,9 @@ def signbit(x: Tensor) -> Tensor:
         x = widen(x)
         return (x < number(x, 0.0)) | (number(x, 1.0) / x < number(x, 0.0))
     # Before widening, which may drop the sign of a NaN.
-    sign = widen(paddle.copysign(paddle.ones_like(x), x))
-    return sign < number(sign, 0.0)
+    with paddle.no_grad():
+        sign = widen(paddle.copysign(paddle.ones_like(x), x))
+        return sign < number(sign, 0.0)
 
 
 def _refuse_onnx(function: str) -> None:
@@ -34,7 +34,7 @@ def _refuse_onnx(function: str) -> None:
 
 def nextafter(x: Tensor, y: Tensor) -> Tensor:
     _refuse_onnx("nextafter")
-    start, target = broadcast(widen(x.detach()), widen(y.detach()))
+    start, target = broadcast(detached(widen(x)), detached(widen(y)))
     return _step(start, target, dtype_of(x)).astype(x.dtype)
 
 
@@ -54,7 +54,7 @@ def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
 
 def spacing(x: Tensor) -> Tensor:
     _refuse_onnx("spacing")
-    start = widen(x.detach())
+    start = detached(widen(x))
     away = where(
         start < number(start, 0.0), -math.inf, paddle.ones_like(start) * number(start, math.inf)
     )

@@ -60,7 +60,7 @@ def _amplified(zero: Tensor) -> Tensor:
 
 
 def _complex_times_log(x: Tensor, y: Tensor, offset: float) -> Tensor:
-    # By parts, as complex arithmetic would turn an infinity into a NaN and lose the side of the cut.
+    # By parts: complex arithmetic would turn an infinity into a NaN, and lose the side of the cut.
     x_re, x_im, y_re, y_im = broadcast(
         *(part(z) for z in (x, y) for part in (paddle.real, paddle.imag))
     )

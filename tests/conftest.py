@@ -1,0 +1,45 @@
+import paddle
+import pytest
+from hypothesis import HealthCheck, settings
+
+import paddle_numerics as pn
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+_HAS_GPU = paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0
+_PLACES = [(path, device) for device in ["cpu"] + ["gpu"] * _HAS_GPU for path in ("native", "portable")]
+
+
+@pytest.fixture(autouse=True)
+def _start_on_the_cpu():
+    paddle.set_device("cpu")
+
+
+@pytest.fixture(params=_PLACES, ids="-".join)
+def path(request):
+    """Each path on each device. A native path that cannot be had is an error, not a skip."""
+    name, device = request.param
+    paddle.set_device(device)
+    with pn.backend(name):
+        yield name
+
+
+@pytest.fixture
+def native():
+    with pn.backend("native"):
+        yield
+
+
+@pytest.fixture
+def installed():
+    pn.install()
+    yield
+    pn.uninstall()

@@ -1,0 +1,128 @@
+"""The operator table. Each generic test runs on every row."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import pytest
+
+import paddle_numerics as pn
+
+from . import oracles
+from .arrays import (
+    FLOAT8S,
+    FLOATS,
+    HALVES,
+    INTEGERS,
+    array,
+    assert_identical,
+    assert_within,
+    finfo,
+    numpy,
+    random_bits,
+    wide,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    parameters: tuple[str, ...]
+    oracle: Callable
+    # The largest errors in ULP, native and portable. An operator without them is exact.
+    bounds: tuple[float, float] | None = None
+    derivatives: Callable | None = None
+    other_dtypes: tuple[str, ...] = INTEGERS
+    portable_in_graphs: bool = True
+
+    def __call__(self, *operands, **options):
+        return getattr(pn, self.name)(*operands, **options)
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def arity(self):
+        return len(self.parameters)
+
+    def bound(self, dtype, path):
+        return 0.51 if dtype in HALVES else self.bounds[path == "portable"]
+
+    def check(self, result, operands, path):
+        """Hold a result against the oracle, for operands of the result's dtype."""
+        if not self.bounds:
+            return assert_identical(result, self.oracle(*operands), operands)
+        result = result if isinstance(result, np.ndarray) else numpy(result)
+        assert result.dtype == operands[0].dtype
+        bound = self.bound(result.dtype.name, path)
+        assert_within(result, self.oracle(*map(wide, operands)), bound, operands)
+
+    def ordinary(self, dtype, *shapes, seed=0):
+        """Operands inside the domain. The last shape serves for any that are not given."""
+        rng = np.random.default_rng(seed)
+        shapes = (*shapes, shapes[-1])[: self.arity]
+        return [array(rng.uniform(0.1, 3, shape), dtype) for shape in shapes]
+
+    def hard(self, dtype, count, seed=0):
+        """Operands from every region where an algorithm changes or is at its weakest."""
+        rng, info = np.random.default_rng(seed), finfo(dtype)
+
+        def spread(low, high):
+            return np.exp2(rng.uniform(low, high, count))
+
+        def signed(values):
+            return values * rng.choice([-1, 1], count)
+
+        def near_one():
+            return 1 + signed(spread(-info.nmant - 1, -1))
+
+        def anywhere():
+            return spread(info.minexp - info.nmant, info.maxexp - 0.001)
+
+        tiny = spread(info.minexp - info.nmant, info.minexp + 12)
+        huge = spread(info.maxexp - 10, info.maxexp - 0.001)
+        with np.errstate(over="ignore"):
+            regions = [
+                (signed(anywhere()), anywhere()),
+                (spread(-2, 2), spread(-2, 2)),
+                (near_one(), near_one()),
+                (anywhere(), near_one()),
+                (anywhere(), signed(spread(-info.nmant - 8, 0))),
+                (spread(-2, 2), -near_one()),
+                (spread(-2, 2), tiny),
+                (spread(-2, 2), spread(info.nmant - 4, info.nmant + 14)),
+                *((x, spread(-3, 3)) for x in (tiny, huge)),
+                *((x, x * spread(-2.5, 2.5)) for x in (anywhere(), tiny, huge)),
+                *((x, x * near_one()) for x in (anywhere(), tiny, huge)),
+            ]
+        columns = [array(np.concatenate(column), dtype) for column in zip(*regions, strict=True)]
+        return [np.concatenate([c, random_bits(rng, dtype, count)]) for c in columns[: self.arity]]
+
+
+def _times_log(offset):
+    return functools.partial(oracles.times_log_derivatives, offset=offset)
+
+
+TABLE = [
+    Row("xlogy", ("x", "other"), oracles.xlogy, (1, 3), _times_log(0)),
+    Row("xlog1py", ("x", "other"), oracles.xlog1py, (1, 3), _times_log(1)),
+    Row("entr", ("x",), oracles.entr, (1, 3), oracles.entr_derivatives),
+    Row("rel_entr", ("x", "y"), oracles.rel_entr, (4, 8), oracles.rel_entr_derivatives),
+    Row("kl_div", ("x", "y"), oracles.kl_div, (8, 16), oracles.kl_div_derivatives),
+    Row("signbit", ("x",), oracles.signbit, other_dtypes=INTEGERS + FLOAT8S),
+    Row("nextafter", ("x", "y"), oracles.nextafter, other_dtypes=FLOAT8S),
+    Row("spacing", ("x",), oracles.spacing, other_dtypes=()),
+    Row("ulp_distance", ("x", "y"), oracles.ulp_distance, other_dtypes=(), portable_in_graphs=False),
+]
+ROWS = {row.name: row for row in TABLE}
+
+
+def rows(condition=lambda row: True):
+    return pytest.mark.parametrize("op", [row for row in TABLE if condition(row)], ids=str)
+
+
+each_operator = rows()
+each_binary = rows(lambda row: row.arity == 2)
+each_differentiable = rows(lambda row: row.derivatives)
+each_float = pytest.mark.parametrize("dtype", FLOATS)
