@@ -129,6 +129,8 @@ def assert_close(actual, truth, ulps, operands=(), scale=None):
         size = abs(truth) if scale is None else scale
         tolerance = ulps * (size * float(info.eps) + float(info.smallest_subnormal))
         close = (abs(got - truth) <= tolerance) & np.isfinite(truth)
-        overflows = np.isinf(got) & (np.sign(got) * truth * (1 + ulps * float(info.eps)) > float(info.max))
+        overflows = np.isinf(got) & (
+            np.sign(got) * truth * (1 + ulps * float(info.eps)) > float(info.max)
+        )
     same = (got == truth) | (np.isnan(got) & np.isnan(truth))
     _fail_at(~(close | overflows | same), actual, truth, operands)

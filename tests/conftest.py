@@ -15,7 +15,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _HAS_GPU = paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0
-_PLACES = [(path, device) for device in ["cpu"] + ["gpu"] * _HAS_GPU for path in ("native", "portable")]
+_PLACES = [
+    (path, device) for device in ["cpu"] + ["gpu"] * _HAS_GPU for path in ("native", "portable")
+]
 
 
 @pytest.fixture(autouse=True)

@@ -113,7 +113,9 @@ TABLE = [
     Row("signbit", ("x",), oracles.signbit, other_dtypes=INTEGERS + FLOAT8S),
     Row("nextafter", ("x", "y"), oracles.nextafter, other_dtypes=FLOAT8S),
     Row("spacing", ("x",), oracles.spacing, other_dtypes=()),
-    Row("ulp_distance", ("x", "y"), oracles.ulp_distance, other_dtypes=(), portable_in_graphs=False),
+    Row(
+        "ulp_distance", ("x", "y"), oracles.ulp_distance, other_dtypes=(), portable_in_graphs=False
+    ),
 ]
 ROWS = {row.name: row for row in TABLE}
 

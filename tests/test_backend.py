@@ -14,7 +14,9 @@ from .table import each_operator
 @pytest.fixture
 def native_calls(monkeypatch):
     calls, run = [], _paddle.run_operator
-    monkeypatch.setattr(_paddle, "run_operator", lambda name, *rest: calls.append(name) or run(name, *rest))
+    monkeypatch.setattr(
+        _paddle, "run_operator", lambda name, *rest: calls.append(name) or run(name, *rest)
+    )
     return calls
 
 
@@ -24,7 +26,9 @@ def test_each_path_is_the_one_asked_for(op, path, native_calls):
     assert native_calls == [f"pn_{op.name}"] * (path == "native")
 
 
-@pytest.mark.parametrize(("run", "native"), [(dynamic, True), (ast, True), (sot, True), (static, False)])
+@pytest.mark.parametrize(
+    ("run", "native"), [(dynamic, True), (ast, True), (sot, True), (static, False)]
+)
 def test_what_auto_chooses(run, native, native_calls):
     with pn.backend("auto"):
         run(pn.xlogy, [np.ones(2), np.ones(2)])

@@ -25,7 +25,10 @@ def random(rng, shape, dtype, octaves=2):
 @each_mode
 def test_values(name, dtype, run, path):
     rng = np.random.default_rng(0)
-    x, y = random(rng, (2, 1), dtype), np.append(random(rng, 200, dtype, 80), random(rng, 200, dtype))
+    x, y = (
+        random(rng, (2, 1), dtype),
+        np.append(random(rng, 200, dtype, 80), random(rng, 200, dtype)),
+    )
     log = mpmath.log if name == "xlogy" else mpmath.log1p
     with mpmath.workprec(300):
         expected = x * np.array([complex(log(complex(z))) for z in y])
@@ -68,7 +71,9 @@ def test_gradients_against_finite_differences(name, run, path):
         along_x = (loss(x + direction, y) - loss(x - direction, y)).sum(1, keepdims=True)
         along_y = (loss(x, y + direction) - loss(x, y - direction)).sum(0)
         for gradient, change in zip(gradients, [along_x, along_y], strict=True):
-            np.testing.assert_allclose((gradient * np.conj(direction)).real * 2, change, 1e-6, 1e-14)
+            np.testing.assert_allclose(
+                (gradient * np.conj(direction)).real * 2, change, 1e-6, 1e-14
+            )
 
 
 @each_function

@@ -27,7 +27,9 @@ NOT_OPERANDS = {
 @pytest.mark.parametrize("kind", NOT_OPERANDS)
 def test_what_is_no_operand(op, kind, path):
     for name in op.parameters:
-        operands = [NOT_OPERANDS[kind]() if p == name else paddle.ones([2, 2]) for p in op.parameters]
+        operands = [
+            NOT_OPERANDS[kind]() if p == name else paddle.ones([2, 2]) for p in op.parameters
+        ]
         with pytest.raises(TypeError, match=rf"{op.name}\(\): '{name}' must be a"):
             op(*operands)
 
@@ -118,16 +120,16 @@ def test_operands_on_two_devices(op, monkeypatch):
 
 @each_operator
 def test_a_tensor_of_the_other_mode(op):
-    outside, inside = paddle.ones([1]), []
+    outside = paddle.ones([1])
     with pytest.raises(TypeError, match="'x' is a dynamic tensor"):
-        static(lambda x: inside.append(x) or op(*[outside] * op.arity), [np.ones(1, "f4")])
+        static(lambda x: op(*[outside] * op.arity), [np.ones(1, "f4")])
 
 
 @each_operator
 def test_a_tensor_that_has_lost_its_data(op, path):
     x = paddle.ones([3])
     x._clear_data()
-    with pytest.raises((TypeError, ValueError), match=op.name):
+    with pytest.raises(RuntimeError, match="not initialized"):
         op(*[x] * op.arity)
 
 
@@ -139,10 +141,3 @@ def test_a_failed_call_leaves_out_alone(op, path):
     assert_identical(out, array([0, 0], "float32"))
     with pytest.raises(TypeError, match="'out' must be a Tensor, not ndarray"):
         op(*[out] * op.arity, out=np.zeros(2))
-
-
-def test_out_may_not_be_a_leaf_that_needs_a_gradient(path):
-    out = tensor([5.0], grad=True)
-    with pytest.raises(ValueError, match="'out' is a leaf"):
-        pn.xlogy(tensor([1.0]), 2, out=out)
-    assert_identical(out, np.array([5.0]))

@@ -49,7 +49,9 @@ def test_first_order_at_special_values(op, dtype, run, path):
 @each_float
 @dynamic_and_static
 @pytest.mark.parametrize(
-    "shapes", [[(5, 7)], [(5, 1), (7,)], [(), (2, 3)], [(2, 3), ()], [()], [(3, 1, 70), (40, 1)]], ids=str
+    "shapes",
+    [[(5, 7)], [(5, 1), (7,)], [(), (2, 3)], [(2, 3), ()], [()], [(3, 1, 70), (40, 1)]],
+    ids=str,
 )
 def test_first_order_is_summed_over_broadcast_axes(op, dtype, run, shapes, path):
     operands = op.ordinary(dtype, *shapes)
@@ -75,7 +77,9 @@ def test_the_gradient_of_kl_div_does_not_cancel(dtype, path):
 @pytest.mark.parametrize("name", ["xlogy", "xlog1py"])
 @each_float
 @dynamic_and_static
-def test_a_discarded_element_gives_x_no_gradient_where_the_log_is_not_finite(name, dtype, run, path):
+def test_a_discarded_element_gives_x_no_gradient_where_the_log_is_not_finite(
+    name, dtype, run, path
+):
     edge = 0 if name == "xlogy" else -1
     operands = [array([2, 2, -2], dtype), array([edge, np.inf, -5], dtype)]
     assert_close(run(ROWS[name], operands, array([0, 0, 0], dtype))[1], wide([0, 0, 0]), 0)
@@ -84,7 +88,9 @@ def test_a_discarded_element_gives_x_no_gradient_where_the_log_is_not_finite(nam
     assert_close(run(ROWS[name], operands, array([-least] * 3, dtype))[1], expected, 0)
 
 
-@pytest.mark.parametrize("shapes", [[(2**20,), ()], [(2**18, 4), (4,)], [(4, 2**18), (4, 1)]], ids=str)
+@pytest.mark.parametrize(
+    "shapes", [[(2**20,), ()], [(2**18, 4), (4,)], [(4, 2**18), (4, 1)]], ids=str
+)
 def test_a_long_native_sum_loses_nothing(shapes, native):
     x, y = np.full(shapes[0], 0.1, "f4"), np.ones(shapes[1], "f4")
     gradient = dynamic(pn.xlogy, [x, y], np.ones_like(x))[2]
@@ -124,7 +130,9 @@ def test_second_order_where_x_is_zero(op, dtype, path):
     ones = np.ones_like(y)
     fx, fy, fxx, fxy, fyy = op.derivatives(*map(wide, operands))
     expected = [*[fxx + fxy, fxy + fyy][: op.arity], fx + fy]
-    for result, truth in zip(second_order(op, operands, ones, [ones] * op.arity), expected, strict=True):
+    for result, truth in zip(
+        second_order(op, operands, ones, [ones] * op.arity), expected, strict=True
+    ):
         assert_close(result, truth, 4, operands)
 
 
@@ -199,7 +207,7 @@ def test_a_gradient_penalty_trains(path):
 
 
 @each_differentiable
-def test_second_order_in_a_static_program_is_right_or_raises(op):
+def test_second_order_in_a_static_program_raises(op, path):
     def slope(*tensors):
         return paddle.static.gradients(op(*tensors), tensors[-1])[0]
 

@@ -5,7 +5,16 @@ import pytest
 import paddle_numerics as pn
 
 from . import oracles
-from .arrays import FLOAT8S, array, assert_close, assert_identical, numpy, special_grid, tensor, wide
+from .arrays import (
+    FLOAT8S,
+    array,
+    assert_close,
+    assert_identical,
+    numpy,
+    special_grid,
+    tensor,
+    wide,
+)
 from .modes import ast, sot, static
 from .table import each_float, rows
 
@@ -19,7 +28,12 @@ def in_place(op):
 @each_in_place
 @each_float
 def test_x_becomes_the_result(op, dtype, path):
-    for operands in (special_grid(dtype, 2), op.ordinary(dtype, ()), op.ordinary(dtype, (0, 2), (2,))):
+    for operands in (
+        special_grid(dtype, 2),
+        op.ordinary(dtype, ()),
+        op.ordinary(dtype, (2,) * 8),
+        op.ordinary(dtype, (0, 2), (2,)),
+    ):
         x, y = map(tensor, operands)
         assert in_place(op)(x, y) is x
         op.check(x, operands, path)

@@ -11,13 +11,17 @@ from .modes import each_mode
 
 CORE = ["xlogy", "xlogy_", "signbit", "nextafter", "nextafter_"]
 SPECIAL = ["xlogy", "xlog1py", "entr", "rel_entr", "kl_div"]
-MODULES = [importlib.import_module(name) for name in ("paddle", "paddle.tensor", "paddle.tensor.math")]
+MODULES = [
+    importlib.import_module(name) for name in ("paddle", "paddle.tensor", "paddle.tensor.math")
+]
 
 
 def test_the_functions_appear_everywhere(installed):
     for owner in (*MODULES, paddle.Tensor, paddle.pir.Value):
         assert [getattr(owner, name) for name in CORE] == [getattr(pn, name) for name in CORE]
-    assert [getattr(paddle.special, name) for name in SPECIAL] == [getattr(pn, name) for name in SPECIAL]
+    assert [getattr(paddle.special, name) for name in SPECIAL] == [
+        getattr(pn, name) for name in SPECIAL
+    ]
 
 
 def test_uninstall_restores_everything_after_two_installs():

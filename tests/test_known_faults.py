@@ -21,8 +21,16 @@ EXACT = {
     "NaN is not swallowed": ("xlogy", [f4([0]), f4([nan])], f4([nan])),
     "the sign of a half NaN": ("signbit", [np.uint16([0xFE00]).view("f2")], [True]),
     "an unknown extent": ("signbit", [f4([-0.0, 0, -1])], [True, False, True]),
-    "equal operands give y": ("nextafter", [np.float16([0]), np.float16([-0.0])], np.float16([-0.0])),
-    "bfloat16 steps": ("nextafter", [array([0], "bfloat16"), array([1], "bfloat16")], array([9.18e-41], "bfloat16")),
+    "equal operands give y": (
+        "nextafter",
+        [np.float16([0]), np.float16([-0.0])],
+        np.float16([-0.0]),
+    ),
+    "bfloat16 steps": (
+        "nextafter",
+        [array([0], "bfloat16"), array([1], "bfloat16")],
+        array([9.18e-41], "bfloat16"),
+    ),
     "float16 steps": ("nextafter", [np.float16([3]), np.float16([-1])], np.float16([2.998046875])),
     "float16 spacing is signed": ("spacing", [np.float16([-1])], np.float16([-(2**-10)])),
     "float32 spacing is signed": ("spacing", [f4([-1])], f4([-(2**-23)])),

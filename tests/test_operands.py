@@ -61,7 +61,9 @@ def test_gradients_of_any_shape_and_layout(op, path, shapes, layout):
     result = op(*tensors)
     g = op.ordinary("float64", result.shape, seed=1)[0]
     gradients = paddle.grad(result, tensors, LAYOUTS[layout](g))
-    for x, gradient, slope in zip(operands, gradients, op.derivatives(*map(wide, operands)), strict=False):
+    for x, gradient, slope in zip(
+        operands, gradients, op.derivatives(*map(wide, operands)), strict=False
+    ):
         scale = sum_to(x.shape, g * (abs(slope) + 1))
         assert_close(gradient, sum_to(x.shape, g * slope), 8, scale=scale)
 
@@ -69,7 +71,13 @@ def test_gradients_of_any_shape_and_layout(op, path, shapes, layout):
 @each_binary
 @pytest.mark.parametrize(
     "shapes",
-    [[(300, 7), (7,)], [(3, 1500), (1500,)], [(700, 3), (700, 1)], [(3, 1), (70_000,)], [(1,) * 8 + (2,), (3, 1)]],
+    [
+        [(300, 7), (7,)],
+        [(3, 1500), (1500,)],
+        [(700, 3), (700, 1)],
+        [(3, 1), (70_000,)],
+        [(1,) * 8 + (2,), (3, 1)],
+    ],
     ids=str,
 )
 def test_broadcasts_across_blocks(op, shapes, path):
@@ -120,7 +128,9 @@ def test_float8_widens(dtype, native):
     x = array([1, -2], dtype)
     other = array([3, 3], next(name for name in FLOAT8S if name != dtype))
     for y, wider in [(other, "float16"), (array(other, "float64"), "float64")]:
-        assert_identical(dynamic(pn.nextafter, [x, y]), np.nextafter(array(x, wider), array(y, wider)))
+        assert_identical(
+            dynamic(pn.nextafter, [x, y]), np.nextafter(array(x, wider), array(y, wider))
+        )
 
 
 # Each lies just off a tie between two half values, where rounding through float32 goes wrong.
@@ -243,6 +253,13 @@ def test_out_carries_the_gradient_even_if_it_is_an_operand(path):
     x = leaf.clone()
     pn.xlogy(x, y, out=x).backward()
     assert_close(leaf.grad, np.log(wide([0.5])), 1)
+    assert_identical(y.grad, np.array([4.0]))
+
+
+def test_out_may_be_a_leaf_as_in_paddle(path):
+    out, y = tensor([5.0], grad=True), tensor([0.5], grad=True)
+    pn.xlogy(2, y, out=out)
+    out.backward()
     assert_identical(y.grad, np.array([4.0]))
 
 

@@ -71,13 +71,6 @@ def _require_native(device: str) -> None:
         raise RuntimeError(f"paddle-numerics cannot use its native path: {obstacle}.")
 
 
-def _is_for_elsewhere() -> bool:
-    """Whether a graph is being built that may be loaded where this package is absent."""
-    if paddle.in_dynamic_mode():
-        return False
-    return _paddle.tracing_to_save() or not (_paddle.in_to_static and _paddle.in_to_static())
-
-
 def is_native(device: str) -> bool:
     name = choice.get()
     if name == "native":
@@ -85,7 +78,7 @@ def is_native(device: str) -> bool:
         return True
     if name not in _NAMES:
         raise ValueError(f"PADDLE_NUMERICS_BACKEND is {name!r}, not one of {', '.join(_NAMES)}")
-    if name == "portable" or device != "cpu" or _is_for_elsewhere():
+    if name == "portable" or device != "cpu" or _paddle.tracing_for_elsewhere():
         return False
     obstacle = _libraries.adapter.obstacle()
     if obstacle and _warning_ticket.acquire(blocking=False):

@@ -9,6 +9,9 @@ from paddle import Tensor
 from . import _paddle
 from ._dtypes import COMPLEXES, FLOAT8S, FORMATS, HALVES, PARTS, dtype_of, round_to
 
+# Taken now, because install() puts ours in its place.
+stock_nextafter = paddle.nextafter
+
 
 def detached(x: Tensor) -> Tensor:
     if paddle.in_dynamic_mode():
@@ -79,7 +82,7 @@ def _round_to_odd(x: Tensor) -> Tensor:
     nearest = exact.astype("float32")
     error = exact - nearest.astype("float64")
     toward = (error * number(math.inf)).astype("float32")
-    near, far = nearest.astype("float64"), paddle.nextafter(nearest, toward).astype("float64")
+    near, far = nearest.astype("float64"), stock_nextafter(nearest, toward).astype("float64")
     even = ((near + far) * number(0.5)).astype("float32").astype("float64")
     # The comparison fails for the NaN that an exact or infinite x has led to.
     inexact = (near + far).abs() < number(2 * FORMATS["float32"].max)

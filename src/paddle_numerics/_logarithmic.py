@@ -4,7 +4,7 @@ from paddle import Tensor
 
 from ._dtypes import COMPLEXES, FLOATS, INTEGERS
 from ._operands import Operand
-from ._operator import Operator, with_aliases
+from ._operator import Operator, entry_point
 from ._paddle import dynamic_only, traceable
 from ._portable import entropies, times_log
 
@@ -19,7 +19,7 @@ _KL_DIV = Operator("kl_div", ("x", "y"), _REAL, entropies.kl_div, differentiable
 
 
 @traceable
-@with_aliases(input="x", y="other")
+@entry_point(input="x", y="other")
 def xlogy(
     x: Operand, other: Operand, name: str | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -43,7 +43,7 @@ def xlogy(
 
 
 @dynamic_only
-@with_aliases(input="x", y="other")
+@entry_point(input="x", y="other")
 def xlogy_(x: Tensor, other: Operand, name: str | None = None) -> Tensor:
     """`xlogy`, written into `x`, which keeps its shape and dtype. For dynamic mode.
 
@@ -55,7 +55,7 @@ def xlogy_(x: Tensor, other: Operand, name: str | None = None) -> Tensor:
 
 
 @traceable
-@with_aliases(input="x", y="other")
+@entry_point(input="x", y="other")
 def xlog1py(
     x: Operand, other: Operand, name: str | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -71,7 +71,7 @@ def xlog1py(
 
 
 @traceable
-@with_aliases(input="x")
+@entry_point(input="x")
 def entr(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """A term of an entropy: `-x * log(x)`; 0 at 0; -inf below 0.
 
@@ -84,7 +84,7 @@ def entr(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
 
 
 @traceable
-@with_aliases(input="x", other="y")
+@entry_point(input="x", other="y")
 def rel_entr(
     x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -100,7 +100,7 @@ def rel_entr(
 
 
 @traceable
-@with_aliases(input="x", other="y")
+@entry_point(input="x", other="y")
 def kl_div(x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`x * log(x / y) - x + y` for x, y > 0; `y` for x = 0, y >= 0; else +inf.
 

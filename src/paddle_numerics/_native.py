@@ -21,11 +21,16 @@ def call(name: str, operands: list[Tensor], *, differentiable: bool) -> Tensor:
     every = [True] * len(operands)
 
     if not paddle.in_dynamic_mode():
-        # The gradient of a custom operator fails on a 0-D input.
-        result = run([x if x.ndim else x.reshape([1]) for x in operands], every)
+        # Flattening one axis changes no shape but a 0-D one, on which a custom gradient fails. And
+        # a graph refuses to differentiate it twice, where it would silently skip our operator.
+        flattened = [
+            x.flatten(0, 0) if needed or (differentiable and not x.ndim) else x
+            for x, needed in zip(operands, wanted, strict=True)
+        ]
+        result = run(flattened, every)
         if not any(wanted):
             result.stop_gradient = True
-        return result if any(x.ndim for x in operands) else result.reshape([])
+        return result if result.ndim == max(x.ndim for x in operands) else result.reshape([])
     if not any(wanted):
         return run([x if x.stop_gradient else x.detach() for x in operands], wanted)
     if any(x.is_dist() for x in operands):

@@ -15,10 +15,10 @@ from ._portable.primitives import without_autocast
 _Parameters = ParamSpec("_Parameters")
 
 
-def with_aliases(
+def entry_point(
     **aliases: str,
 ) -> Callable[[Callable[_Parameters, Tensor]], Callable[_Parameters, Tensor]]:
-    """Let a function take each `alias="parameter"` as a keyword too."""
+    """Mark a public function, which then takes each `alias="parameter"` as a keyword too."""
 
     def decorate(function: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
         positions = function.__code__.co_varnames
@@ -32,7 +32,11 @@ def with_aliases(
                         f"{function.__name__}() got both '{parameter}' and its alias '{alias}'"
                     )
                 kwargs[parameter] = kwargs.pop(alias)
-            return function(*args, **kwargs)
+            hook = _paddle.set_frame_hook(None)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                _paddle.set_frame_hook(hook)
 
         return wrapper
 
@@ -41,6 +45,15 @@ def with_aliases(
 
 def _is_recording(operands: list[Tensor]) -> bool:
     return bool(paddle.is_grad_enabled()) and not all(x.stop_gradient for x in operands)
+
+
+def _overwrite(target: Tensor, result: Tensor) -> Tensor:
+    # Not `target[...] = result`, which fails on float8, on rank 0 and on ranks above 6.
+    paddle.assign(result, target)
+    stale = paddle.in_dynamic_mode() and result.stop_gradient and not target.is_leaf
+    if stale and paddle.is_grad_enabled():  # or gradients would flow to the old value's sources
+        target.detach_()
+    return target
 
 
 class Operator:
@@ -126,8 +139,7 @@ class Operator:
         check_tensor(self.name, "out", out)
         if _is_recording(operands):  # `out` may be an operand, which the gradient needs intact
             operands = [x.clone() for x in operands]
-        paddle.assign(compute(*operands), out)
-        return out
+        return _overwrite(out, compute(*operands))
 
     def in_place(self, x: Any, y: Any) -> Tensor:
         function = f"{self.name}_"
@@ -151,8 +163,4 @@ class Operator:
                 f"{function}(): the result has shape {list(result.shape)}, "
                 f"but 'x' has {list(x.shape)}"
             )
-        if dtype_of(x) in FLOAT8S:  # which Paddle cannot set by index
-            paddle.assign(result, x)
-        else:
-            x[...] = result
-        return x
+        return _overwrite(x, result)

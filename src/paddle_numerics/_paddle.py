@@ -30,7 +30,7 @@ register_operators = _find("paddle.base.core", "load_op_meta_info_and_register_o
 run_operator = _find("paddle._C_ops", "_run_custom_op")
 
 # Tells a graph of to_static, which runs here, from a static program, which may run anywhere.
-in_to_static = _find("paddle.base.dygraph.base", "in_to_static_mode")
+_in_to_static = _find("paddle.base.dygraph.base", "in_to_static_mode")
 
 # The only moment at which a hook can let go of a tensor without making a reference cycle.
 after_backward = _find("paddle.base.core", "eager._add_backward_final_hook")
@@ -38,6 +38,10 @@ after_backward = _find("paddle.base.core", "eager._add_backward_final_hook")
 # Together these stop jit.save from reusing a graph that was traced with the native operators.
 before_save = _find("paddle.jit.api", "_register_save_pre_hook")
 TracedFunction = _find("paddle.jit.dy2static.program_translator", "ASTStaticFunction")
+
+# After a graph break SOT would rewrite the bytecode of our internals, and it gets that wrong.
+# This sets the hook by which it does so, and returns the previous one.
+set_frame_hook = _find("paddle.base.core", "set_eval_frame", for_native=False) or (lambda _: None)
 
 _unified = _find("paddle.jit.marker", "unified", for_native=False)
 _force_dynamic = _find("paddle.jit.marker", "force_dynamic", for_native=False)
@@ -75,6 +79,13 @@ def _called_from(module: str, function: str) -> bool:
 
 def tracing_to_save() -> bool:
     return _called_from("paddle.jit.api", "save")
+
+
+def tracing_for_elsewhere() -> bool:
+    """Whether a graph is being built that may be loaded where this package is absent."""
+    if paddle.in_dynamic_mode():
+        return False
+    return tracing_to_save() or not (_in_to_static and _in_to_static())
 
 
 def tracing_for_onnx() -> bool:

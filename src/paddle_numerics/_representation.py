@@ -4,7 +4,7 @@ from paddle import Tensor
 
 from ._dtypes import FLOAT8S, FLOATS, INTEGERS
 from ._operands import Operand
-from ._operator import Operator, with_aliases
+from ._operator import Operator, entry_point
 from ._paddle import dynamic_only, traceable
 from ._portable import representation
 from ._straight_through import with_identity_gradient
@@ -16,7 +16,7 @@ _ULP_DISTANCE = Operator("ulp_distance", ("x", "y"), FLOATS, representation.ulp_
 
 
 @traceable
-@with_aliases(input="x")
+@entry_point(input="x")
 def signbit(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """Whether the sign bit is set, as a bool tensor: also for -0.0 and for a negative NaN.
 
@@ -32,7 +32,7 @@ def signbit(x: Tensor, name: str | None = None, *, out: Tensor | None = None) ->
 
 
 @traceable
-@with_aliases(input="x", other="y")
+@entry_point(input="x", other="y")
 def nextafter(
     x: Operand,
     y: Operand,
@@ -63,7 +63,7 @@ def nextafter(
 
 
 @dynamic_only
-@with_aliases(input="x", other="y")
+@entry_point(input="x", other="y")
 def nextafter_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`nextafter`, written into `x`, which keeps its shape and dtype. For dynamic mode.
 
@@ -75,7 +75,7 @@ def nextafter_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 @traceable
-@with_aliases(input="x")
+@entry_point(input="x")
 def spacing(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The signed gap from `x` to the next value away from zero. Both zeros count as positive.
 
@@ -86,7 +86,7 @@ def spacing(x: Tensor, name: str | None = None, *, out: Tensor | None = None) ->
 
 
 @traceable
-@with_aliases(input="x", other="y")
+@entry_point(input="x", other="y")
 def ulp_distance(
     x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None
 ) -> Tensor:

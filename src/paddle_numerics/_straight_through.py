@@ -1,14 +1,11 @@
 """Gives a result that has no gradient that of the identity."""
 
-import math
-
 import paddle
 from paddle import Tensor
 
 from . import _paddle
-from ._convert import detached
 from ._dtypes import FLOAT8S, dtype_of
-from ._portable.primitives import number, where, widen, with_gradient_of, without_autocast
+from ._portable.primitives import where, widened, with_gradient_of, without_autocast
 
 
 def with_identity_gradient(x: Tensor, stepped: Tensor) -> Tensor:
@@ -18,16 +15,18 @@ def with_identity_gradient(x: Tensor, stepped: Tensor) -> Tensor:
     if dtype_of(x) in FLOAT8S:
         raise TypeError(f"nextafter(): straight_through does not take {dtype_of(x)}")
     with without_autocast():
-        value = widen(stepped)
-        carrier = widen(x) * paddle.ones_like(value)
-        if paddle.in_dynamic_mode():
-            # A product keeps no copy of its result, so its memory can be given any value.
-            paddle.assign(value, carrier.detach())
-            return carrier.astype(stepped.dtype)
+        return widened(_overwritten if paddle.in_dynamic_mode() else _shifted)(x, stepped)
 
-        # A graph can only add a zero that has the gradient, and inf - inf is none.
-        infinity = number(value, math.inf)
-        finite = where(detached(carrier).abs() < infinity, carrier, 0.0)
-        result = with_gradient_of(finite, value)
-        stays_infinite = (value.abs() >= infinity) & (detached(carrier).abs() >= infinity)
-        return where(stays_infinite, carrier, result).astype(stepped.dtype)
+
+def _overwritten(x: Tensor, stepped: Tensor) -> Tensor:
+    # The gradient of a clone does not read it, so its memory can be given any value.
+    result = x.clone()
+    paddle.assign(stepped, result.detach())
+    return result
+
+
+def _shifted(x: Tensor, stepped: Tensor) -> Tensor:
+    # A graph can only add a zero that has the gradient, and inf - inf is none.
+    finite = paddle.isfinite(x)
+    result = with_gradient_of(where(finite, x, 0.0), stepped)
+    return where(~finite & paddle.isinf(stepped), x, result)

@@ -15,6 +15,7 @@ from .._dtypes import format_of
 from .logarithm import log1p, log_of_normal
 from .primitives import (
     equals,
+    filled,
     is_positive_finite,
     lift,
     may_need_gradient,
@@ -70,7 +71,7 @@ def _is_masked(x: Tensor, y: Tensor) -> Tensor:
 
 def _edge(x: Tensor, y: Tensor) -> Tensor:
     both_infinite = equals(x, math.inf) & equals(y, math.inf)
-    return where(both_infinite, math.nan, paddle.ones_like(x) * number(x, math.inf))
+    return where(both_infinite, math.nan, filled(x, math.inf))
 
 
 @widened

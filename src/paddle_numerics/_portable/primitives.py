@@ -27,18 +27,19 @@ def number(like: Tensor, value: float) -> Tensor:
     return constant(value, dtype_of(like), like)
 
 
+def filled(like: Tensor, value: float) -> Tensor:
+    if paddle.in_dynamic_mode():
+        return paddle.full_like(like, value)
+    return paddle.ones_like(like) * number(like, value)
+
+
 def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     """At least one of `a` and `b` is a tensor, and every tensor has the same shape."""
-    like = b if isinstance(a, float) else a
-
-    def filled(value: Tensor | float) -> Tensor:
-        if not isinstance(value, float):
-            return value
-        if paddle.in_dynamic_mode():
-            return paddle.full_like(like, value)
-        return paddle.ones_like(like) * number(like, value)
-
-    return paddle.where(condition, filled(a), filled(b))
+    if isinstance(a, float):
+        a = filled(b, a)
+    if isinstance(b, float):
+        b = filled(a, b)
+    return paddle.where(condition, a, b)
 
 
 def equals(x: Tensor, value: float) -> Tensor:
@@ -70,12 +71,25 @@ def broadcast(*operands: Tensor) -> list[Tensor]:
     return [x * ones for x in operands]
 
 
+def elementwise(form: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """Call `form` on the operands, broadcast to one shape."""
+    tensors = broadcast(*operands)
+    if not _paddle.tracing_for_elsewhere() or _paddle.tracing_for_onnx():
+        return form(*tensors)
+    # The CPU predictor overwrites oneDNN results that are still needed: it gets even s * log(s)
+    # wrong. It works in place only where it knows the inner extents, so they are hidden from it.
+    matrices = [x if x.ndim > 1 else x.unsqueeze(list(range(2 - x.ndim))) for x in tensors]
+    unknown = paddle.shape(matrices[0]) * paddle.ones([1], "int64")
+    result = form(*(x.reshape(unknown) for x in matrices)).reshape(paddle.shape(matrices[0]))
+    return result if tensors[0].ndim > 1 else result.squeeze(list(range(2 - tensors[0].ndim)))
+
+
 def widened(form: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Give `form` float32 or float64 operands of one shape, and narrow its result."""
 
     @functools.wraps(form)
     def wrapper(*operands: Tensor) -> Tensor:
-        result = form(*broadcast(*map(widen, operands)))
+        result = elementwise(form, *map(widen, operands))
         return result.astype(operands[0].dtype) if dtype_of(operands[0]) in HALVES else result
 
     return wrapper

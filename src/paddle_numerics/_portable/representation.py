@@ -1,15 +1,16 @@
 """signbit, nextafter, spacing and ulp_distance."""
 
 import math
+from functools import partial
 
 import numpy as np
 import paddle
 from paddle import Tensor
 
 from .. import _paddle
-from .._convert import detached
+from .._convert import stock_nextafter
 from .._dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
-from .primitives import broadcast, number, where, widen
+from .primitives import broadcast, elementwise, filled, number, where, widen, widened
 
 
 def signbit(x: Tensor) -> Tensor:
@@ -19,10 +20,14 @@ def signbit(x: Tensor) -> Tensor:
     if _paddle.tracing_for_onnx():  # which has no way to read the sign of a NaN
         x = widen(x)
         return (x < number(x, 0.0)) | (number(x, 1.0) / x < number(x, 0.0))
-    # Before widening, which may drop the sign of a NaN.
     with paddle.no_grad():
-        sign = widen(paddle.copysign(paddle.ones_like(x), x))
-        return sign < number(sign, 0.0)
+        return elementwise(_has_sign, x)
+
+
+def _has_sign(x: Tensor) -> Tensor:
+    # Before widening, which may drop the sign of a NaN.
+    sign = widen(paddle.copysign(paddle.ones_like(x), x))
+    return sign < number(sign, 0.0)
 
 
 def _refuse_onnx(function: str) -> None:
@@ -34,13 +39,13 @@ def _refuse_onnx(function: str) -> None:
 
 def nextafter(x: Tensor, y: Tensor) -> Tensor:
     _refuse_onnx("nextafter")
-    start, target = broadcast(detached(widen(x)), detached(widen(y)))
-    return _step(start, target, dtype_of(x)).astype(x.dtype)
+    with paddle.no_grad():
+        return widened(partial(_step, dtype=dtype_of(x)))(x, y)
 
 
 def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
     """nextafter in `dtype`, on operands that have been widened."""
-    neighbour = paddle.nextafter(x, y)
+    neighbour = stock_nextafter(x, y)
     if dtype not in HALVES:
         return neighbour
     # The gap of a half type is a multiple of float32's, but no smaller than its own subnormals'.
@@ -54,13 +59,14 @@ def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
 
 def spacing(x: Tensor) -> Tensor:
     _refuse_onnx("spacing")
-    start = detached(widen(x))
-    away = where(
-        start < number(start, 0.0), -math.inf, paddle.ones_like(start) * number(start, math.inf)
-    )
+    with paddle.no_grad():
+        return widened(partial(_gap, dtype=dtype_of(x)))(x)
+
+
+def _gap(x: Tensor, dtype: str) -> Tensor:
+    away = where(x < number(x, 0.0), -math.inf, filled(x, math.inf))
     # Through the half type, in which the step from the largest number overflows.
-    following = widen(_step(start, away, dtype_of(x)).astype(x.dtype))
-    return (following - start).astype(x.dtype)
+    return widen(_step(x, away, dtype).astype(dtype)) - x
 
 
 def ulp_distance(x: Tensor, y: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """xlogy and xlog1py: `x * log(offset + y)`, with an offset of 0 or 1."""
 
 import math
+from functools import partial
 
 import paddle
 from paddle import Tensor
@@ -9,7 +10,7 @@ from .._convert import detached
 from .._dtypes import COMPLEXES, dtype_of, format_of
 from . import logarithm
 from .primitives import (
-    broadcast,
+    elementwise,
     equals,
     may_need_gradient,
     number,
@@ -29,8 +30,10 @@ def xlog1py(x: Tensor, y: Tensor) -> Tensor:
 
 def _times_log(x: Tensor, y: Tensor, offset: float) -> Tensor:
     if dtype_of(x) in COMPLEXES:
-        return _complex_times_log(x, y, offset)
-    return widened(lambda x, y: _real_times_log(x, y, offset))(x, y)
+        # By parts: complex arithmetic turns an infinity into a NaN, and loses the side of the cut.
+        parts = (part(z) for z in (x, y) for part in (paddle.real, paddle.imag))
+        return elementwise(partial(_complex_times_log, offset=offset), *parts)
+    return widened(partial(_real_times_log, offset=offset))(x, y)
 
 
 def _real_times_log(x: Tensor, y: Tensor, offset: float) -> Tensor:
@@ -59,11 +62,7 @@ def _amplified(zero: Tensor) -> Tensor:
     return zero * largest * largest * largest
 
 
-def _complex_times_log(x: Tensor, y: Tensor, offset: float) -> Tensor:
-    # By parts: complex arithmetic would turn an infinity into a NaN, and lose the side of the cut.
-    x_re, x_im, y_re, y_im = broadcast(
-        *(part(z) for z in (x, y) for part in (paddle.real, paddle.imag))
-    )
+def _complex_times_log(x_re: Tensor, x_im: Tensor, y_re: Tensor, y_im: Tensor, offset: float) -> Tensor:
     is_zero = equals(x_re, 0.0) & equals(x_im, 0.0)
     is_nan = paddle.isnan(y_re) | paddle.isnan(y_im)
     at_pole = equals(y_re, 0.0 - offset) & equals(y_im, 0.0)

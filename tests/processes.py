@@ -1,0 +1,41 @@
+"""Runs code in another process, where a crash is a failed test and not the end of the run."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+IMPORTS = "import numpy as np, paddle, paddle_numerics as pn\n"
+
+
+def start(*arguments, python=sys.executable, cwd=ROOT, **variables):
+    environment = {**os.environ, **variables}
+    return subprocess.Popen(
+        [python, *map(str, arguments)],
+        env={name: str(value) for name, value in environment.items() if value is not None},
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process, status=0):
+    try:
+        stdout, stderr = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, f"{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def run(*arguments, status=0, **options):
+    return finish(start(*arguments, **options), status)
+
+
+def run_code(code, *arguments, imports=IMPORTS, **options):
+    return run("-c", imports + textwrap.dedent(code), *arguments, **options)

@@ -1,0 +1,188 @@
+"""Saved models, served in another process."""
+
+import shutil
+
+import numpy as np
+import paddle
+import pytest
+from paddle.static import InputSpec
+
+import paddle_numerics as pn
+
+from .arrays import assert_close, assert_identical, finfo, special_grid, tensor, wide
+from .processes import ROOT, run
+from .programs.serve import predict
+from .table import TABLE, each_differentiable
+
+PORTABLE = [row for row in TABLE if row.portable_in_graphs]
+
+
+class Model(paddle.nn.Layer):
+    """Each operator, then numbers that a saved graph has trouble with."""
+
+    def __init__(self, table, dtype):
+        super().__init__()
+        self.calls = [(getattr(pn, op.name), op.arity) for op in table]
+        one = paddle.nn.initializer.Constant(1)
+        self.weight = self.create_parameter([1], dtype=dtype, default_initializer=one)
+
+    def forward(self, x, y):
+        results = [function(*[x, y][:arity]) for function, arity in self.calls]
+        steps = [pn.nextafter(y, -np.inf), pn.nextafter(x, 0.0), pn.nextafter(x, -0.0)]
+        return [*results, *steps, pn.xlogy(self.weight, 0.1)]
+
+
+def check(results, table, operands, path):
+    x, y = operands
+    for op, result in zip(table, results, strict=False):
+        op.check(result, operands[: op.arity], path)
+    steps = zip([y, x, x], [-np.inf, 0.0, -0.0], results[len(table) : -1], strict=True)
+    for start, target, result in steps:
+        with np.errstate(all="ignore"):
+            assert_identical(result, np.nextafter(start, x.dtype.type(target)), [start])
+    TABLE[0].check(results[-1], [np.ones(1, x.dtype), np.array(0.1, x.dtype)], path)
+
+
+def specs(dtype):
+    return [InputSpec([None], dtype, "x"), InputSpec([None], dtype, "y")]
+
+
+def save_fresh(model, prefix, dtype):
+    paddle.jit.save(model, prefix, specs(dtype))
+
+
+def save_after(full_graph, *, input_spec):
+    def save(model, prefix, dtype):
+        model.eval()
+        options = {"input_spec": specs(dtype)} if input_spec else {}
+        model = paddle.jit.to_static(model, full_graph=full_graph, backend=None, **options)
+        model(*map(tensor, special_grid(dtype, 2)))
+        paddle.jit.save(model, prefix, output_spec=None)
+
+    return save
+
+
+def save_program(_, prefix, dtype):
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+            inputs = [paddle.static.data(name, [None], dtype) for name in "xy"]
+            outputs = Model(PORTABLE, dtype)(*inputs)
+            executor = paddle.static.Executor()
+            executor.run(paddle.static.default_startup_program())
+            paddle.static.save_inference_model(prefix, inputs, outputs, executor)
+    finally:
+        paddle.disable_static()
+
+
+WAYS = {
+    "jit.save": (save_fresh, "float32"),
+    "jit.save in float64": (save_fresh, "float64"),
+    "after AST": (save_after(True, input_spec=True), "float32"),
+    "after AST, without a spec": (save_after(True, input_spec=False), "float32"),
+    "after SOT": (save_after(False, input_spec=True), "float32"),
+    "save_inference_model": (save_program, "float64"),
+}
+
+
+def read(folder, name):
+    return list(np.load(folder / f"{name}.npz").values())
+
+
+@pytest.mark.xdist_group("saving")
+class TestStockPaddleServes:
+    @pytest.fixture(scope="class")
+    def folders(self, tmp_path_factory):
+        folders = {way: tmp_path_factory.mktemp("model") for way in WAYS}
+        for way, (save, dtype) in WAYS.items():
+            save(Model(PORTABLE, dtype), str(folders[way] / "model"), dtype)
+            np.savez(folders[way] / "inputs.npz", *special_grid(dtype, 2))
+        run(ROOT / "tests/programs/serve.py", "stock", *folders.values())
+        return folders
+
+    @pytest.mark.parametrize("way", WAYS)
+    def test_through_jit_load(self, way, folders):
+        assert "custom_op" not in (folders[way] / "model.json").read_text()
+        check(read(folders[way], "loaded"), PORTABLE, read(folders[way], "inputs"), "portable")
+
+    @pytest.mark.parametrize("way", WAYS)
+    def test_through_the_predictor_where_nothing_is_subnormal(self, way, folders):
+        x, y = read(folders[way], "inputs")
+        *results, last = read(folders[way], "predicted")
+        info = finfo(x.dtype.name)
+        with np.errstate(all="ignore"):
+            sizes = np.abs([x, y])
+            normal = ~((sizes > 0) & (sizes < info.smallest_normal / info.eps)).any(0)
+        names = [op.name for op in PORTABLE]
+        results[names.index("spacing")][x == 0] = info.smallest_subnormal  # flushed
+        check([*(r[normal] for r in results), last], PORTABLE, [x[normal], y[normal]], "portable")
+
+
+def test_a_native_model_is_exact_on_subnormals_in_the_predictor(tmp_path):
+    model, operands = Model(TABLE, "float32"), special_grid("float32", 2)
+    with pn.backend("native"):
+        save_fresh(model, str(tmp_path / "model"), "float32")
+    # The same model as release 0.1.0 saved it, which every later release must serve.
+    released = shutil.copytree(ROOT / "tests/saved/0.1.0", tmp_path / "released")
+    for folder in (tmp_path, released):
+        np.savez(folder / "inputs.npz", *operands)
+        assert all(f"pn_{op.name}" in (folder / "model.json").read_text() for op in TABLE)
+    run(ROOT / "tests/programs/serve.py", "native", tmp_path, released)
+    for folder in (tmp_path, released):
+        for name in ("loaded", "predicted"):
+            check(read(folder, name), TABLE, operands, "native")
+
+
+@pytest.mark.parametrize("spec", [[], [6], [2, 3], [None, 3]], ids=str)
+def test_the_predictor_overwrites_nothing_that_is_still_needed(spec, path, tmp_path):
+    table = PORTABLE if path == "portable" else TABLE
+    calls = [(getattr(pn, op.name), op.arity) for op in table]
+
+    def model(x, y):
+        # oneDNN computes these, and they are used again after our operators.
+        x, y = x + x, y + y
+        results = [function(*[x, y][:arity]) for function, arity in calls]
+        return [*results, pn.nextafter(x, y, straight_through=True), x * y]
+
+    prefix = tmp_path / "model"
+    paddle.jit.save(paddle.jit.to_static(model, full_graph=True), str(prefix), [InputSpec(spec)] * 2)
+    x, y = TABLE[0].ordinary("float32", [extent or 2 for extent in spec])
+    *results, stepped, product = predict(prefix, [np.asarray(x / 2), np.asarray(y / 2)])
+    for op, result in zip(table, results, strict=True):
+        op.check(result, [x, y][: op.arity], path)
+    assert_identical(stepped, np.nextafter(x, y))
+    assert_identical(product, x * y)
+
+
+def test_a_native_save_after_a_portable_one(tmp_path):
+    model = paddle.jit.to_static(Model([], "float32"), specs("float32"), full_graph=True)
+    for backend in ("auto", "native", "auto"):
+        with pn.backend(backend):
+            paddle.jit.save(model, str(tmp_path / "model"))
+        assert ("pn_xlogy" in (tmp_path / "model.json").read_text()) == (backend == "native")
+
+
+def test_a_function_that_has_run_is_saved_portable(tmp_path):
+    @paddle.jit.to_static(full_graph=True)
+    def function(x):
+        return pn.entr(x)
+
+    function(paddle.ones([2]))
+    paddle.jit.save(function, str(tmp_path / "model"))
+    assert "pn_entr" not in (tmp_path / "model.json").read_text()
+
+
+@each_differentiable
+def test_a_loaded_model_can_be_trained(op, path, tmp_path):
+    paddle.jit.save(Model([op], "float64"), str(tmp_path / "model"), specs("float64"))
+    loaded = paddle.jit.load(str(tmp_path / "model"))
+    loaded.train()
+    operands = [np.array([0, 0, 0.5, 0.31, 7]), np.array([0, 0.5, 2, 0.3, 1])]
+    tensors = [tensor(x, grad=True) for x in operands]
+    results = loaded(*tensors)
+    (results[0].sum() + results[-1].sum()).backward()
+    for x, slope in zip(
+        tensors[: op.arity], op.derivatives(*map(wide, operands[: op.arity])), strict=False
+    ):
+        assert_close(x.grad, slope, 8)
+    assert_close(loaded.parameters()[0].grad, np.log(wide([0.1])), 2)
