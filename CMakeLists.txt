@@ -7,6 +7,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 option(PN_WERROR "Treat compiler warnings as errors" OFF)
+option(PN_CHECKS "Also build the program that checks the kernels" OFF)
 
 # The results depend on each rounding being as written. These come after the user's CXXFLAGS, so
 # that a -ffast-math there is undone. Without the last two, selects and fma do not vectorise.
@@ -25,6 +26,7 @@ endfunction()
 
 add_loops(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_definitions(pn_kernels PRIVATE PN_DISPATCH)
   set(avx2 -mavx2 -mfma -mf16c)
   add_loops(avx2 ${avx2})
   add_loops(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
@@ -34,3 +36,8 @@ endif()
 install(TARGETS pn_kernels LIBRARY DESTINATION paddle_numerics/_kernels)
 install(FILES csrc/pn_kernels.h DESTINATION paddle_numerics/_kernels)
 install(DIRECTORY csrc/common csrc/cuda csrc/paddle csrc/scalar DESTINATION paddle_numerics/_kernels)
+
+if(PN_CHECKS)
+  add_executable(kernels_check csrc/checks/kernels_check.cc)
+  target_link_libraries(kernels_check PRIVATE pn_kernels)
+endif()

@@ -1,8 +1,13 @@
+import os
+
 import paddle
 import pytest
 from hypothesis import HealthCheck, settings
 
 import paddle_numerics as pn
+
+# Otherwise SOT runs a graph of fewer than ten operators in dynamic mode.
+os.environ["MIN_GRAPH_SIZE"] = "0"
 
 settings.register_profile(
     "seeded",

@@ -86,6 +86,13 @@ def test_broadcasts_across_blocks(op, shapes, path):
         op.check(dynamic(op, operands), operands, path)
 
 
+@rows(lambda row: row.portable_in_graphs)
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3), (1, 1)], ids=str)
+def test_small_shapes_in_a_static_program(op, shape, path):
+    operands = op.ordinary("float32", shape)
+    op.check(static(op, operands), operands, path)
+
+
 @each_operator
 @pytest.mark.parametrize("grad", [False, True])
 def test_a_view_is_still_a_view_afterwards(op, grad, path):

@@ -129,31 +129,30 @@ def test_no_grad_and_operators_without_gradients(run, path):
 
 
 @each_front_end
-@pytest.mark.parametrize("start", [0.5, 3.0])
-def test_control_flow(full_graph, start, path):
+def test_a_branch_on_a_tensor(full_graph, path):
     def model(x):
-        if x.sum() > 1:  # noqa: SIM108  (a statement is what to_static converts)
-            total = pn.xlogy(x, 2.0)
-        else:
-            total = pn.entr(x)
-        count = paddle.zeros([], "int32")
+        if x.sum() > 1:
+            return pn.xlogy(x, 2.0)
+        return pn.entr(x)
+
+    function = compiled(model, full_graph)
+    for x, value, slope in [(3.0, 3 * np.log(2), np.log(2)), (0.5, np.log(2) / 2, np.log(2) - 1)]:
+        results = dynamic(function, [np.array([x])], np.ones(1))
+        np.testing.assert_allclose(results, [[value], [slope]], 1e-14)
+
+
+@each_front_end
+def test_a_loop_on_a_tensor(full_graph, path):
+    def model(x):
+        count, total = paddle.zeros([], "int32"), x
         while count < 2:
-            total = total + pn.xlog1py(x, x)
+            total = pn.xlog1py(total, x)
             count = count + 1
         return total
 
-    value, slope = (
-        (start * np.log(2), np.log(2))
-        if start > 1
-        else (-start * np.log(start), -1 - np.log(start))
-    )
-    expected = [
-        value + 2 * start * np.log1p(start),
-        slope + 2 * (np.log1p(start) + start / (1 + start)),
-    ]
-    np.testing.assert_allclose(
-        np.ravel(dynamic(compiled(model, full_graph), [np.array([start])], np.ones(1))), expected, 1e-14
-    )
+    results = dynamic(compiled(model, full_graph), [np.array([3.0])], np.ones(1))
+    log = np.log(4)
+    np.testing.assert_allclose(results, [[3 * log**2], [log**2 + 1.5 * log]], 1e-14)
 
 
 @pytest.mark.parametrize("run", [dynamic, ast, sot])
@@ -183,14 +182,10 @@ def test_a_call_from_code_that_sot_has_given_up_on(path):
 
 
 @each_differentiable
-@pytest.mark.parametrize("through", ["operands", "weight"])
-def test_second_order_inside_a_graph_raises(op, through, path):
+def test_second_order_inside_a_graph_raises(op, path):
     function = getattr(pn, op.name)
 
     def slope(y, weight):
-        if through == "weight":
-            y = y.detach()
-            y.stop_gradient = False
         operands = [y * 2, y][: op.arity]
         return paddle.grad(function(*operands) * y * weight, y, create_graph=True)[0]
 

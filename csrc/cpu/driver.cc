@@ -104,7 +104,7 @@ void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t by
 }
 
 bool find_loops([[maybe_unused]] int isa, const pn_call& call, Loops& loops) {
-#ifdef __x86_64__
+#ifdef PN_DISPATCH
   if (isa == PN_AVX512) return find_loops_avx512(call, loops);
   if (isa == PN_AVX2) return find_loops_avx2(call, loops);
 #endif
@@ -115,7 +115,7 @@ bool find_loops([[maybe_unused]] int isa, const pn_call& call, Loops& loops) {
 }  // namespace pn
 
 int pn_cpu_best_isa(void) {
-#ifdef __x86_64__
+#ifdef PN_DISPATCH
   // Every CPU with AVX2 and FMA has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return PN_BASELINE;
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&

@@ -7,6 +7,15 @@ from . import _paddle
 from ._third_order import call_guarded
 
 
+def _once_differentiable(x: Tensor) -> Tensor:
+    """`x`. A graph refuses to differentiate this twice, where it would skip our operator."""
+    if x.stop_gradient or _paddle.tracing_to_save():
+        return x
+    if x.dtype == paddle.float16:  # which a CPU graph cannot flatten
+        return x.astype("float32").flatten(0, 0).astype("float16")
+    return x.flatten(0, 0)
+
+
 def call(name: str, operands: list[Tensor], *, differentiable: bool) -> Tensor:
     """The operands must have passed `_operands.prepare`: Paddle crashes on bad ones."""
 
@@ -21,13 +30,11 @@ def call(name: str, operands: list[Tensor], *, differentiable: bool) -> Tensor:
     every = [True] * len(operands)
 
     if not paddle.in_dynamic_mode():
-        # Flattening one axis changes no shape but a 0-D one, on which a custom gradient fails. And
-        # a graph refuses to differentiate it twice, where it would silently skip our operator.
-        flattened = [
-            x.flatten(0, 0) if needed or (differentiable and not x.ndim) else x
-            for x, needed in zip(operands, wanted, strict=True)
-        ]
-        result = run(flattened, every)
+        if differentiable:  # a custom gradient fails on a 0-D input
+            inputs = [x if x.ndim else x.reshape([1]) for x in operands]
+            result = run([_once_differentiable(x) if any(wanted) else x for x in inputs], every)
+        else:
+            result = run(operands, every)
         if not any(wanted):
             result.stop_gradient = True
         return result if result.ndim == max(x.ndim for x in operands) else result.reshape([])

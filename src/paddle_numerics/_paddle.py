@@ -85,7 +85,9 @@ def tracing_for_elsewhere() -> bool:
     """Whether a graph is being built that may be loaded where this package is absent."""
     if paddle.in_dynamic_mode():
         return False
-    return tracing_to_save() or not (_in_to_static and _in_to_static())
+    for_here = _in_to_static and _in_to_static()
+    # SOT first traces each call alone, to learn the shape of its result.
+    return tracing_to_save() or not (for_here or _called_from("paddle.jit.sot.infer_meta", "infer_meta"))
 
 
 def tracing_for_onnx() -> bool:

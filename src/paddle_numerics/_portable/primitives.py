@@ -78,10 +78,10 @@ def elementwise(form: Callable[..., Tensor], *operands: Tensor) -> Tensor:
         return form(*tensors)
     # The CPU predictor overwrites oneDNN results that are still needed: it gets even s * log(s)
     # wrong. It works in place only where it knows the inner extents, so they are hidden from it.
-    matrices = [x if x.ndim > 1 else x.unsqueeze(list(range(2 - x.ndim))) for x in tensors]
-    unknown = paddle.shape(matrices[0]) * paddle.ones([1], "int64")
-    result = form(*(x.reshape(unknown) for x in matrices)).reshape(paddle.shape(matrices[0]))
-    return result if tensors[0].ndim > 1 else result.squeeze(list(range(2 - tensors[0].ndim)))
+    rank, one = tensors[0].ndim, paddle.ones([1], "int64")
+    shape = paddle.shape(tensors[0]) if rank else []
+    hidden = paddle.concat([*[shape] * (rank > 0), *[one] * (2 - rank)]) * one
+    return form(*(x.reshape(hidden) for x in tensors)).reshape(shape)
 
 
 def widened(form: Callable[..., Tensor]) -> Callable[..., Tensor]:

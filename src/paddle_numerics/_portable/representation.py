@@ -10,7 +10,7 @@ from paddle import Tensor
 from .. import _paddle
 from .._convert import stock_nextafter
 from .._dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
-from .primitives import broadcast, elementwise, filled, number, where, widen, widened
+from .primitives import broadcast, filled, number, where, widen, widened
 
 
 def signbit(x: Tensor) -> Tensor:
@@ -21,13 +21,9 @@ def signbit(x: Tensor) -> Tensor:
         x = widen(x)
         return (x < number(x, 0.0)) | (number(x, 1.0) / x < number(x, 0.0))
     with paddle.no_grad():
-        return elementwise(_has_sign, x)
-
-
-def _has_sign(x: Tensor) -> Tensor:
-    # Before widening, which may drop the sign of a NaN.
-    sign = widen(paddle.copysign(paddle.ones_like(x), x))
-    return sign < number(sign, 0.0)
+        # Before widening, which may drop the sign of a NaN.
+        sign = widen(paddle.copysign(paddle.ones_like(x), x))
+        return sign < number(sign, 0.0)
 
 
 def _refuse_onnx(function: str) -> None:

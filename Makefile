@@ -1,0 +1,89 @@
+# Each target that needs Python makes its own environment under build/.
+PYTHON ?= python3
+PADDLE ?= 3.3.1
+NVCC ?= nvcc
+SHELL := bash
+.SHELLFLAGS := -eo pipefail -c
+.DELETE_ON_ERROR:
+
+SOURCES := pyproject.toml CMakeLists.txt $(shell find src csrc -type f -not -name '*.pyc')
+CXX_FILES := $(filter %.h %.cc %.cu,$(SOURCES))
+environment = build/venv-$(1)-$(PADDLE)
+installed = $(call environment,$(1))/installed
+bin = $(call environment,$(1))/bin
+
+.PHONY: test test-huge demo lint bench accuracy sanitize aarch64 cuda cuda-check
+
+test: $(call installed,test)
+	$(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+test-huge: $(call installed,test)
+	$(call bin,test)/python -m pytest -q -m huge
+
+demo: $(call installed,demo)
+	$(call bin,demo)/python examples/quick_start.py
+	$(call bin,demo)/python examples/nmf_digits.py
+
+lint: $(call installed,lint)
+	$(call bin,lint)/ruff check .
+	$(call bin,lint)/ruff format --check .
+	$(call bin,lint)/mypy
+	$(call bin,lint)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(call bin,lint)/python tools/compile_adapter.py cpu build/lint/adapter.so
+	$(call cmake,release)
+	$(call bin,lint)/python tools/check_vectorised.py build/release
+
+bench: $(call installed,bench)
+	$(call bin,bench)/python -m benchmarks.speed $(ARGS)
+
+accuracy: $(call installed,bench)
+	$(call bin,bench)/python -m benchmarks.accuracy $(ARGS)
+
+# The package is installed as users get it, not in editable mode.
+build/venv-%-$(PADDLE)/installed: $(SOURCES)
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check "paddlepaddle==$(PADDLE)" ".[cpu,$*]"
+	touch $@
+
+# The kernel library alone: no Paddle and no Python.
+
+cmake = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPN_WERROR=ON \
+	-DPN_CHECKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(2) && cmake --build build/$(1) -j 4
+
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+sanitize:
+	$(call cmake,sanitize,-DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 $(SANITIZERS)")
+	build/sanitize/kernels_check
+
+aarch64:
+	$(call cmake,release)
+	$(call cmake,aarch64,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
+	build/release/kernels_check | tee build/release/checksum
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/kernels_check | tee build/aarch64/checksum
+	cmp build/release/checksum build/aarch64/checksum
+
+# The flags that _build.py uses, for the chips in CUDA_ARCHS, with PTX for later ones.
+CUDA_ARCHS ?= 80 90
+NEWEST := $(lastword $(CUDA_ARCHS))
+CUDA_CODE := $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode=arch=compute_$(NEWEST),code=compute_$(NEWEST)
+CUDA_FLAGS := -std=c++17 -O3 --fmad=false --ftz=false --prec-div=true -Icsrc -Werror=all-warnings
+
+build/cuda/libpn_cuda.so: $(CXX_FILES)
+	mkdir -p $(@D)
+	$(NVCC) $(CUDA_FLAGS) $(CUDA_CODE) --threads 0 -shared -Xcompiler=-fPIC,-fvisibility=hidden \
+		csrc/cuda/launch.cu -o $@
+
+# Built by nvcc alone, so that a machine with a GPU needs neither CMake nor Paddle.
+build/cuda/cuda_check: build/cuda/libpn_cuda.so
+	$(NVCC) $(CUDA_FLAGS) -Xcompiler=-ffp-contract=off,-Wall,-Wextra \
+		-DPN_FIND_LOOPS=find_loops_baseline csrc/checks/cuda_check.cc csrc/cpu/driver.cc \
+		csrc/cpu/loops.cc -L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
+
+cuda: build/cuda/cuda_check $(call installed,lint)
+	$(call bin,lint)/python tools/compile_adapter.py cuda build/cuda/cuda_branch.o
+
+cuda-check: build/cuda/cuda_check
+	$<

@@ -1,0 +1,63 @@
+"""Exports one ONNX model per operator, and writes down the errors: export.py FOLDER"""
+
+import sys
+from pathlib import Path
+
+import paddle
+import paddle2onnx
+from paddle.static import InputSpec
+
+import paddle_numerics as pn
+
+folder = Path(sys.argv[1])
+UNARY = {"entr", "signbit", "spacing", "number"}
+
+
+class Unary(paddle.nn.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+class Binary(Unary):
+    def forward(self, x, y):
+        return self.function(x, y)
+
+
+def with_a_number(x):
+    return pn.xlogy(x, 0.1)
+
+
+def model_and_specs(name, dtype):
+    function = with_a_number if name == "number" else getattr(pn, name)
+    model, inputs = (Unary, "x") if name in UNARY else (Binary, "xy")
+    return model(function), [InputSpec([None], dtype, each) for each in inputs]
+
+
+def export(file, name, dtype="float32"):
+    model, specs = model_and_specs(name, dtype)
+    paddle.onnx.export(model, str(folder / file), specs, opset_version=13)
+
+
+def save_and_convert(file, name, dtype):
+    model, specs = model_and_specs(name, dtype)
+    paddle.jit.save(model, str(folder / file), specs)
+    paddle2onnx.export(f"{folder / file}.json", "", f"{folder / file}.onnx", opset_version=13)
+
+
+for dtype in ("float32", "float64"):
+    for name in ("xlogy", "xlog1py", "entr", "rel_entr", "kl_div"):
+        export(f"direct-{name}-{dtype}", name, dtype)
+        save_and_convert(f"saved-{name}-{dtype}", name, dtype)
+    for name in ("signbit", "number"):
+        export(f"direct-{name}-{dtype}", name, dtype)
+
+for name in ("nextafter", "spacing", "ulp_distance", "native"):
+    try:
+        with pn.backend("native" if name == "native" else "auto"):
+            export(name, "xlogy" if name == "native" else name)
+    except RuntimeError as error:
+        (folder / f"{name}.error").write_text(str(error))

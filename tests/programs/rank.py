@@ -1,0 +1,95 @@
+"""One of two CPU ranks. It checks itself against NumPy, and exits with an error if it differs."""
+
+import numpy as np
+import paddle
+import paddle.distributed as dist
+
+import paddle_numerics as pn
+
+paddle.set_device("cpu")
+dist.init_parallel_env()
+rank = dist.get_rank()
+mesh = dist.ProcessMesh([0, 1], dim_names=["ranks"])
+ROWS, WHOLE = [dist.Shard(0)], [dist.Replicate()]
+
+rng = np.random.default_rng(0)
+counts = rng.poisson(1, (4, 3)).astype("f4")
+rates = rng.uniform(0.5, 2, (4, 3)).astype("f4")
+
+
+class Poisson(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.rate = self.create_parameter([3], default_initializer=paddle.nn.initializer.Assign(rates[0]))
+
+    def forward(self, x):
+        return pn.xlogy(x, self.rate).mean()
+
+
+def data_parallel():
+    model = Poisson()
+    paddle.DataParallel(model)(paddle.to_tensor(counts[2 * rank : 2 * rank + 2])).backward()
+    alone = Poisson()
+    alone(paddle.to_tensor(counts)).backward()
+    np.testing.assert_allclose(model.rate.grad.numpy(), alone.rate.grad.numpy(), 1e-6)
+    np.testing.assert_allclose(model.rate.grad.numpy(), counts.sum(0) / rates[0] / 12, 1e-6)
+
+
+def distribute(values, placements, grad=True):
+    return dist.shard_tensor(paddle.to_tensor(values), mesh, placements, stop_gradient=not grad)
+
+
+def assert_sharded(result, expected):
+    assert result.placements == ROWS, result.placements
+    mine = expected[2 * rank : 2 * rank + 2]
+    np.testing.assert_allclose(result._local_value().numpy(), mine, 1e-6, 1e-7)
+
+
+def sharded():
+    x, y = distribute(counts, ROWS), distribute(rates, ROWS)
+    result = pn.xlogy(x, y)
+    assert_sharded(result, counts * np.log(rates))
+    result.backward(distribute(rates, ROWS, grad=False))
+    assert_sharded(x.grad, rates * np.log(rates))
+    assert_sharded(y.grad, counts)
+
+    # A replicated operand gets the sum over both ranks.
+    x, row = distribute(counts, ROWS, grad=False), distribute(rates[0], WHOLE)
+    result = pn.xlogy(x, row)
+    assert_sharded(result, counts * np.log(rates[0]))
+    result.backward(distribute(np.ones_like(counts), ROWS, grad=False))
+    total = dist.reshard(row.grad, mesh, WHOLE)._local_value().numpy()
+    np.testing.assert_allclose(total, counts.sum(0) / rates[0], 1e-6)
+
+    y = distribute(rates, ROWS)
+    result = pn.entr(y)
+    assert_sharded(result, -rates * np.log(rates))
+    result.backward(distribute(np.ones_like(counts), ROWS, grad=False))
+    assert_sharded(y.grad, -1 - np.log(rates))
+
+    assert_sharded(pn.xlogy(x, 0.5), counts * np.log(0.5))
+    assert_sharded(pn.xlogy(x, paddle.to_tensor(rates[0])), counts * np.log(rates[0]))
+    assert_sharded(pn.signbit(x), np.signbit(counts))
+    assert_sharded(pn.nextafter(x, y), np.nextafter(counts, rates))
+
+
+def second_order_is_right_or_raises():
+    y = distribute(rates, ROWS)
+    ones = distribute(np.ones_like(rates), ROWS, grad=False)
+    try:
+        (first,) = paddle.grad(pn.entr(y), y, ones, create_graph=True)
+        (second,) = paddle.grad(first, y, ones)
+    except (NotImplementedError, RuntimeError, ValueError, OSError) as error:
+        print("raised:", error)
+    else:
+        assert_sharded(second, -1 / rates)
+
+
+for backend in ("native", "portable"):
+    with pn.backend(backend):
+        print(backend, flush=True)
+        data_parallel()
+        sharded()
+        second_order_is_right_or_raises()
+dist.barrier()
+print("finished")

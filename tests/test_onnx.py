@@ -1,0 +1,62 @@
+"""Exports run in another process, because paddle2onnx aborts on an operator that it lacks."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from .arrays import assert_identical, special_grid
+from .processes import ROOT, run
+from .table import ROWS, each_differentiable
+
+pytestmark = pytest.mark.xdist_group("onnx")
+
+each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx")
+    run(ROOT / "tests/programs/export.py", folder)
+    return folder
+
+
+def infer(file, operands):
+    session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
+    return session.run(None, dict(zip("xy", operands, strict=False)))[0]
+
+
+@each_differentiable
+@each_dtype
+@pytest.mark.parametrize("route", ["direct", "saved"])
+def test_values(op, dtype, route, folder):
+    for operands in (special_grid(dtype, op.arity), op.hard(dtype, 500)):
+        op.check(infer(folder / f"{route}-{op}-{dtype}.onnx", operands), operands, "portable")
+
+
+@each_dtype
+def test_numbers_and_broadcasting(dtype, folder):
+    x = np.array([0, -0.0, 1, 3], dtype)
+    result = infer(folder / f"direct-number-{dtype}.onnx", [x])
+    ROWS["xlogy"].check(result, [x, np.array(0.1, dtype)], "portable")
+    result = infer(folder / f"direct-xlogy-{dtype}.onnx", [x, x[:1]])
+    ROWS["xlogy"].check(result, [x, x[:1]], "portable")
+
+
+@each_dtype
+def test_signbit_but_for_the_sign_of_a_nan(dtype, folder):
+    (x,) = special_grid(dtype, 1)
+    assert_identical(infer(folder / f"direct-signbit-{dtype}.onnx", [x]), np.signbit(x) & ~np.isnan(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("nextafter", "nextafter() cannot be exported to ONNX"),
+        ("spacing", "spacing() cannot be exported to ONNX"),
+        ("ulp_distance", "ulp_distance() has no portable form"),
+        ("native", "cannot be exported to ONNX"),
+    ],
+)
+def test_what_cannot_be_exported_raises(name, message, folder):
+    assert message in (folder / f"{name}.error").read_text()
+    assert not (folder / f"{name}.onnx").exists()

@@ -1,0 +1,184 @@
+"""What takes a process of its own: the import, the command line, threads, forks and memory."""
+
+import pytest
+
+from .processes import run, run_code
+
+
+@pytest.mark.parametrize(
+    ("paddle", "message"),
+    [("None", "needs PaddlePaddle."), ("types.SimpleNamespace(__version__='3.1.1')", "not 3.1.1")],
+)
+def test_a_missing_or_old_paddle(paddle, message):
+    code = f"import sys, types; sys.modules['paddle'] = {paddle}; import paddle_numerics"
+    error = run("-c", code, status=1).stderr.splitlines()[-1]
+    assert error.startswith("ImportError")
+    assert message in error
+    assert "pip install" in error
+
+
+def test_the_import_changes_nothing_and_builds_nothing(tmp_path):
+    code = """
+    import paddle
+    owners = [paddle, paddle.tensor, paddle.tensor.math, paddle.special, paddle.Tensor, paddle.pir.Value]
+    before = [dict(vars(owner)) for owner in owners]
+    import paddle_numerics
+    assert [dict(vars(owner)) for owner in owners] == before
+    assert not paddle.jit.api._save_pre_hooks
+    """
+    run_code(code, imports="", PADDLE_NUMERICS_CACHE=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def command(*arguments, **options):
+    return run("-m", "paddle_numerics", *arguments, **options)
+
+
+def test_info_and_build(tmp_path):
+    bare = {"PADDLE_NUMERICS_CACHE": tmp_path, "CXX": "/nowhere/g++"}
+    assert "portable (CXX is '/nowhere/g++'" in command("info", **bare).stdout
+    assert "the build failed: CXX is" in command("build", status=1, **bare).stderr
+    built = command("build", PADDLE_NUMERICS_CACHE=tmp_path).stdout.strip()
+    assert [built] == [str(file) for file in tmp_path.glob("*.so")]
+    info = dict(line.split(":", 1) for line in command("info", **bare).stdout.splitlines())
+    assert info["path on CPU"].split()[0] == "native"
+    assert info["cache folder"].strip() == str(tmp_path)
+    assert info["instruction set"].strip() in ("AVX-512", "AVX2", "SSE2", "NEON")
+
+
+def test_the_default_backend_comes_from_the_environment():
+    code = "pn.entr(paddle.ones([1])); assert not pn._libraries.adapter.loaded"
+    run_code(code, PADDLE_NUMERICS_BACKEND="portable")
+    failed = run_code(code, PADDLE_NUMERICS_BACKEND="fast", status=1)
+    assert "ValueError: PADDLE_NUMERICS_BACKEND is 'fast'" in failed.stderr
+
+
+def test_the_torch_proxy_finds_the_installed_functions():
+    run_code("""
+    pn.install()
+    paddle.compat.enable_torch_proxy()
+    import torch
+    zero = paddle.zeros([1])
+    assert torch.xlogy(zero, zero).item() == 0
+    assert torch.special.xlogy(input=zero, other=zero).item() == 0
+    """)
+
+
+def test_threads_from_the_first_call_on():
+    run_code("""
+    from concurrent.futures import ThreadPoolExecutor
+    from scipy.special import xlogy
+
+    def work(seed):
+        x, y = np.random.default_rng(seed).uniform(0.5, 2, (2, 200_000))
+        for _ in range(10):
+            with pn.backend("portable" if seed == 7 else "auto"):
+                result = pn.xlogy(paddle.to_tensor(x), paddle.to_tensor(y))
+            np.testing.assert_allclose(result.numpy(), xlogy(x, y), 1e-15)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    """, OMP_NUM_THREADS=2)
+
+
+def test_forked_workers_after_threads_and_the_same_bits_on_any_number():
+    run_code("""
+    x, y = np.random.default_rng(0).uniform(0.5, 2, (2, 300, 1000))
+
+    def compute():
+        a, b = paddle.to_tensor(x), paddle.to_tensor(y[0], stop_gradient=False)
+        result = pn.xlogy(a, b)
+        return np.append(result.numpy(), paddle.grad(result, b)[0].numpy())
+
+    expected = compute()
+    for threads in (2, 3):
+        paddle.base.core.set_num_threads(threads)
+        assert compute().tobytes() == expected.tobytes()
+
+    class Samples(paddle.io.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return np.array(compute().tobytes() == expected.tobytes())
+
+    loader = paddle.io.DataLoader(Samples(), num_workers=2, timeout=60, use_shared_memory=False)
+    assert [batch.item() for batch in loader] == [True] * 4
+    """)
+
+
+def test_memory_stays_flat():
+    run_code("""
+    import os
+
+    def resident():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    def growth(step, count):
+        for _ in range(count // 20):
+            step()
+        before = resident()
+        for _ in range(count):
+            step()
+        return resident() - before
+
+    x, weight = paddle.rand([100]), paddle.rand([100])
+    weight.stop_gradient = False
+
+    def penalise():
+        (slope,) = paddle.grad(pn.xlogy(x, weight) ** 2, weight, create_graph=True)
+        slope.backward()
+
+    assert growth(lambda: pn.xlogy(x, x), 100_000) < 2**20
+    assert growth(lambda: pn.xlogy(x, weight).backward(), 10_000) < 2**20
+    assert growth(penalise, 4000) < 2**20
+
+    # A loss that is kept after backward holds no operand.
+    losses, large = [], paddle.rand([2**18])
+    large.stop_gradient = False
+
+    def keep_loss():
+        losses.append((pn.entr(large * 2) ** 2).sum())
+        losses[-1].backward()
+
+    assert growth(keep_loss, 100) < 20 * 2**20
+    """)
+
+
+def test_a_forward_call_allocates_only_its_output():
+    run_code("""
+    import resource
+
+    def peak():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+    size = 2**25
+    x, row = paddle.full([size // 64, 64], 2.0, "float16"), paddle.full([64], 3.0, "float16")
+    pn.xlogy(row, row), pn.xlogy(row, 3)
+    before = peak()
+    for y in (x, row, 3):
+        pn.xlogy(x, y)
+    assert size < peak() - before < 1.2 * 2 * size, peak() - before
+    """)
+
+
+@pytest.mark.huge
+def test_more_elements_than_an_int32_counts():
+    run_code("""
+    columns = 2**30 + 3
+    x = paddle.full([2, columns], 2.0, "float16")
+    x[1, -1] = -4.0
+    y = paddle.to_tensor([[1.0], [0.5]], "float16", stop_gradient=False)
+
+    def ends(result):
+        return [result[0, 0].item(), result[1, -2].item(), result[1, -1].item()]
+
+    assert ends(pn.signbit(x)) == [False, False, True]
+    assert ends(pn.nextafter(x, y)) == [2 - 2**-10, 2 - 2**-10, -4 + 2**-9]
+    result = pn.xlogy(x, y)
+    assert ends(result) == np.float16([0, 2 * np.log(0.5), -4 * np.log(0.5)]).tolist()
+    g = paddle.zeros_like(x)
+    g[1, -2:] = 1.0
+    assert paddle.grad(result, y, g)[0].tolist() == [[0], [(2 - 4) / 0.5]]
+    """)
