@@ -25,7 +25,7 @@ def outcome(done):
     """The path, how many builds were announced, and our warnings."""
     lines = done.stderr.splitlines()
     warnings = [line for line in lines if "Warning: paddle-numerics" in line]
-    return done.stdout.strip(), sum("compiling" in line for line in lines), warnings
+    return done.stdout.strip(), sum("paddle-numerics: compiling" in line for line in lines), warnings
 
 
 def use(cache, **variables):

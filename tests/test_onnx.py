@@ -38,8 +38,8 @@ def test_numbers_and_broadcasting(dtype, folder):
     x = np.array([0, -0.0, 1, 3], dtype)
     result = infer(folder / f"direct-number-{dtype}.onnx", [x])
     ROWS["xlogy"].check(result, [x, np.array(0.1, dtype)], "portable")
-    result = infer(folder / f"direct-xlogy-{dtype}.onnx", [x, x[:1]])
-    ROWS["xlogy"].check(result, [x, x[:1]], "portable")
+    result = infer(folder / f"direct-outer-{dtype}.onnx", [x])
+    ROWS["xlogy"].check(result, [x[:, None], x], "portable")
 
 
 @each_dtype
@@ -57,6 +57,6 @@ def test_signbit_but_for_the_sign_of_a_nan(dtype, folder):
         ("native", "cannot be exported to ONNX"),
     ],
 )
-def test_what_cannot_be_exported_raises(name, message, folder):
+def test_what_cannot_be_exported_is_refused(name, message, folder):
     assert message in (folder / f"{name}.error").read_text()
     assert not (folder / f"{name}.onnx").exists()

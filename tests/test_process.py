@@ -148,10 +148,9 @@ def test_memory_stays_flat():
 
 def test_a_forward_call_allocates_only_its_output():
     run_code("""
-    import resource
-
     def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        with open("/proc/self/status") as file:
+            return int(file.read().split("VmHWM:")[1].split()[0]) * 1024
 
     size = 2**25
     x, row = paddle.full([size // 64, 64], 2.0, "float16"), paddle.full([64], 3.0, "float16")

@@ -13,9 +13,10 @@ namespace {
 
 template <class Op, class T>
 __attribute__((noinline)) bool try_shortcut(const T* x, const T* y, T* __restrict out, int count) {
+  // GCC does not vectorise this if `shortcut` is const, or if `failed` is a bool.
   BitsOf<T> failed = 0;
   for (int i = 0; i < count; ++i) {  // hot
-    const Shortcut<T> shortcut = Op::shortcut(x[i], y[i]);
+    Shortcut<T> shortcut = Op::shortcut(x[i], y[i]);
     out[i] = shortcut.value;
     failed |= BitsOf<T>(shortcut.applied) - 1;
   }

@@ -51,6 +51,17 @@ struct Nextafter {
   }
 };
 
+// 1 << place, which GCC does not vectorise in 64 bits.
+template <class Bits, int kStep = 4 * sizeof(Bits)>
+PN_FUNCTION Bits single_bit(Bits place) {
+  if constexpr (kStep == 0) {
+    return 1;
+  } else {
+    const Bits low = single_bit<Bits, kStep / 2>(place);
+    return pick((place & kStep) != 0, Bits(low << kStep), low);
+  }
+}
+
 struct Spacing {
   template <class F>
   static constexpr bool kTakes = F::kIsFloat && sizeof(typename F::Bits) > 1;
@@ -63,7 +74,7 @@ struct Spacing {
     const bool normal = exponent > F::kFractionBits;
     const Bits shift = pick(any(normal, exponent == 0), Bits(0), Bits(exponent - 1));
     Bits gap = pick(normal, Bits((exponent - F::kFractionBits) << F::kFractionBits),
-                    Bits(Bits(1) << shift));
+                    single_bit(shift));
     gap = pick(size == Signed<F>(F::kTop - 1), Bits(F::kTop), gap);
     // As in NumPy, -0 has the gap of +0.
     gap |= pick(size == 0, Bits(0), Bits(x & F::kSign));
@@ -73,7 +84,7 @@ struct Spacing {
 
 struct UlpDistance {
   template <class F>
-  static constexpr bool kTakes = Spacing::kTakes<F>;
+  static constexpr bool kTakes = F::kIsFloat && sizeof(typename F::Bits) > 1;
 
   template <class F, class Bits>
   static PN_FUNCTION uint64_t value(Bits x, Bits y) {

@@ -4,7 +4,7 @@ import paddle
 from paddle import Tensor
 
 from . import _paddle
-from ._third_order import call_guarded
+from ._third_order import call_first_order, call_guarded
 
 
 def _once_differentiable(x: Tensor) -> Tensor:
@@ -41,5 +41,5 @@ def call(name: str, operands: list[Tensor], *, differentiable: bool) -> Tensor:
     if not any(wanted):
         return run([x if x.stop_gradient else x.detach() for x in operands], wanted)
     if any(x.is_dist() for x in operands):
-        return run(operands, every)
+        return call_first_order(lambda *views: run(list(views), every), operands)
     return call_guarded(lambda *views: run(list(views), wanted), operands)

@@ -17,18 +17,39 @@ def _tripwire(x: Tensor) -> Tensor:
     return _paddle.run_operator("pn_tripwire", x, list(x.shape))[0]
 
 
+def _watched(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Tensor:
+    """A view of `x`, so that `hook` sees this operator's share of the gradient and no other's."""
+    if x.stop_gradient:
+        return x
+    view = x.transpose(list(range(x.ndim)))
+    view.register_hook(hook)
+    return view
+
+
+def _refuse_history(gradient: Tensor) -> None:
+    if not gradient.is_leaf:
+        raise NotImplementedError(
+            "On a distributed tensor, the native operators of paddle_numerics have only a first "
+            "gradient. For create_graph, call them under `with paddle_numerics.backend('portable'):`"
+        )
+
+
+def call_first_order(operator: Callable[..., Tensor], operands: list[Tensor]) -> Tensor:
+    """For distributed tensors, which a tripwire would gather onto every rank."""
+    return operator(*(_watched(x, _refuse_history) for x in operands))
+
+
 def call_guarded(operator: Callable[..., Tensor], operands: list[Tensor]) -> Tensor:
     # The hooks outlive the backward pass, so they hold these zeros and not the operands.
     zeros = [_tripwire(x) for x in operands if not x.stop_gradient]
     incoming: list[Tensor] = []
 
     def remember(gradient: Tensor) -> None:
-        if gradient.grad_fn is not None or not gradient.stop_gradient:
-            incoming[:] = [gradient]
-            _paddle.after_backward(incoming.clear)
+        incoming[:] = [gradient]
+        _paddle.after_backward(incoming.clear)
 
     def guard(gradient: Tensor) -> Tensor | None:
-        if gradient.grad_fn is None:
+        if gradient.is_leaf:  # no create_graph; reading `grad_fn` would tell too, but leaks
             return None
         wires = [zero.astype("float32") for zero in (*zeros, *map(_tripwire, incoming))]
         zero = sum(wires[1:], wires[0])
@@ -36,11 +57,6 @@ def call_guarded(operator: Callable[..., Tensor], operands: list[Tensor]) -> Ten
         wide = gradient.astype("float32") if gradient.element_size() == 2 else gradient
         return (wide - (zero * zero).astype(wide.dtype)).astype(gradient.dtype)
 
-    # A view gives each hook this operator's share of the gradient and no other's.
-    views = [x if x.stop_gradient else x.transpose(list(range(x.ndim))) for x in operands]
-    for view in views:
-        if not view.stop_gradient:
-            view.register_hook(guard)
-    result = operator(*views)
+    result = operator(*(_watched(x, guard) for x in operands))
     result.register_hook(remember)
     return result

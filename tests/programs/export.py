@@ -1,5 +1,6 @@
 """Exports one ONNX model per operator, and writes down the errors: export.py FOLDER"""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from paddle.static import InputSpec
 import paddle_numerics as pn
 
 folder = Path(sys.argv[1])
-UNARY = {"entr", "signbit", "spacing", "number"}
+UNARY = {"entr", "signbit", "spacing", "number", "outer"}
 
 
 class Unary(paddle.nn.Layer):
@@ -31,8 +32,12 @@ def with_a_number(x):
     return pn.xlogy(x, 0.1)
 
 
+def outer(x):
+    return pn.xlogy(x.unsqueeze(1), x)
+
+
 def model_and_specs(name, dtype):
-    function = with_a_number if name == "number" else getattr(pn, name)
+    function = {"number": with_a_number, "outer": outer}.get(name) or getattr(pn, name)
     model, inputs = (Unary, "x") if name in UNARY else (Binary, "xy")
     return model(function), [InputSpec([None], dtype, each) for each in inputs]
 
@@ -52,12 +57,15 @@ for dtype in ("float32", "float64"):
     for name in ("xlogy", "xlog1py", "entr", "rel_entr", "kl_div"):
         export(f"direct-{name}-{dtype}", name, dtype)
         save_and_convert(f"saved-{name}-{dtype}", name, dtype)
-    for name in ("signbit", "number"):
+    for name in ("signbit", "number", "outer"):
         export(f"direct-{name}-{dtype}", name, dtype)
 
+# paddle.onnx.export prints any error and then raises SystemExit.
 for name in ("nextafter", "spacing", "ulp_distance", "native"):
-    try:
-        with pn.backend("native" if name == "native" else "auto"):
-            export(name, "xlogy" if name == "native" else name)
-    except RuntimeError as error:
-        (folder / f"{name}.error").write_text(str(error))
+    with (
+        open(folder / f"{name}.error", "w") as log,
+        contextlib.redirect_stdout(log),
+        contextlib.suppress(SystemExit),
+        pn.backend("native" if name == "native" else "auto"),
+    ):
+        export(name, "xlogy" if name == "native" else name)

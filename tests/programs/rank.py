@@ -3,6 +3,7 @@
 import numpy as np
 import paddle
 import paddle.distributed as dist
+import pytest
 
 import paddle_numerics as pn
 
@@ -28,7 +29,8 @@ class Poisson(paddle.nn.Layer):
 
 def data_parallel():
     model = Poisson()
-    paddle.DataParallel(model)(paddle.to_tensor(counts[2 * rank : 2 * rank + 2])).backward()
+    parallel = paddle.DataParallel(model)
+    parallel(paddle.to_tensor(counts[2 * rank : 2 * rank + 2])).backward()
     alone = Poisson()
     alone(paddle.to_tensor(counts)).backward()
     np.testing.assert_allclose(model.rate.grad.numpy(), alone.rate.grad.numpy(), 1e-6)
@@ -36,7 +38,7 @@ def data_parallel():
 
 
 def distribute(values, placements, grad=True):
-    return dist.shard_tensor(paddle.to_tensor(values), mesh, placements, stop_gradient=not grad)
+    return dist.shard_tensor(paddle.to_tensor(values, stop_gradient=not grad), mesh, placements)
 
 
 def assert_sharded(result, expected):
@@ -45,7 +47,7 @@ def assert_sharded(result, expected):
     np.testing.assert_allclose(result._local_value().numpy(), mine, 1e-6, 1e-7)
 
 
-def sharded():
+def sharded(backend):
     x, y = distribute(counts, ROWS), distribute(rates, ROWS)
     result = pn.xlogy(x, y)
     assert_sharded(result, counts * np.log(rates))
@@ -69,27 +71,28 @@ def sharded():
 
     assert_sharded(pn.xlogy(x, 0.5), counts * np.log(0.5))
     assert_sharded(pn.xlogy(x, paddle.to_tensor(rates[0])), counts * np.log(rates[0]))
-    assert_sharded(pn.signbit(x), np.signbit(counts))
-    assert_sharded(pn.nextafter(x, y), np.nextafter(counts, rates))
+    exact = [(pn.signbit(x), np.signbit(counts)), (pn.nextafter(x, y), np.nextafter(counts, rates))]
+    for result, expected in exact:
+        # Paddle has no sharding rules for the operators of these portable forms.
+        assert_sharded(result if backend == "native" else dist.reshard(result, mesh, ROWS), expected)
 
 
-def second_order_is_right_or_raises():
+def second_order(backend):
     y = distribute(rates, ROWS)
-    ones = distribute(np.ones_like(rates), ROWS, grad=False)
-    try:
-        (first,) = paddle.grad(pn.entr(y), y, ones, create_graph=True)
-        (second,) = paddle.grad(first, y, ones)
-    except (NotImplementedError, RuntimeError, ValueError, OSError) as error:
-        print("raised:", error)
-    else:
-        assert_sharded(second, -1 / rates)
+    if backend == "native":
+        with pytest.raises(Exception, match=r"backend\('portable'\)"):
+            paddle.grad(pn.xlogy(2, y), y, create_graph=True)
+        return
+    (first,) = paddle.grad(pn.xlogy(2, y), y, create_graph=True)
+    (second,) = paddle.grad(first, y)
+    np.testing.assert_allclose(dist.reshard(second, mesh, WHOLE)._local_value(), -2 / rates**2, 1e-6)
 
 
 for backend in ("native", "portable"):
     with pn.backend(backend):
         print(backend, flush=True)
         data_parallel()
-        sharded()
-        second_order_is_right_or_raises()
+        sharded(backend)
+        second_order(backend)
 dist.barrier()
 print("finished")

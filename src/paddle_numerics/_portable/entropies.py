@@ -38,9 +38,10 @@ class _Point(NamedTuple):
         return self.change * scale * paddle.reciprocal(self.value * scale)
 
 
-def _domain(x: Tensor, y: Tensor) -> Tensor:
-    """Where the formula applies. A NaN is let in, to spread to the value and the gradients."""
-    return (is_positive_finite(x) & is_positive_finite(y)) | paddle.isnan(x) | paddle.isnan(y)
+def _is_outside(x: Tensor, y: Tensor) -> Tensor:
+    """Where the formula does not apply. A NaN is let in, to spread to value and gradients."""
+    inside = is_positive_finite(x) & is_positive_finite(y)
+    return ~inside & ~(paddle.isnan(x) | paddle.isnan(y))
 
 
 def _point(operand: Tensor) -> _Point:
@@ -65,10 +66,6 @@ def _log_ratio(x: Tensor, y: Tensor) -> Tensor:
     return where(near, log1p((x - y) / y), far)
 
 
-def _is_masked(x: Tensor, y: Tensor) -> Tensor:
-    return equals(x, 0.0) & (y >= number(y, 0.0))
-
-
 def _edge(x: Tensor, y: Tensor) -> Tensor:
     both_infinite = equals(x, math.inf) & equals(y, math.inf)
     return where(both_infinite, math.nan, filled(x, math.inf))
@@ -76,8 +73,8 @@ def _edge(x: Tensor, y: Tensor) -> Tensor:
 
 @widened
 def entr(x: Tensor) -> Tensor:
-    inside = _domain(x, x)
-    operand = where(inside, x, 1.0)
+    outside = _is_outside(x, x)
+    operand = where(outside, 1.0, x)
     fixed, minus_one = detached(operand), number(x, -1.0)
     log = paddle.log(fixed)
     value = fixed * minus_one * log
@@ -85,13 +82,13 @@ def entr(x: Tensor) -> Tensor:
         point = _point(operand)
         tangent = point.change * (minus_one - log)
         value = with_gradient_of(tangent - _beyond_first_order(point, None), value)
-    return where(inside, value, where(equals(x, 0.0), paddle.zeros_like(x), -math.inf))
+    return where(outside, where(equals(x, 0.0), paddle.zeros_like(x), -math.inf), value)
 
 
 @widened
 def rel_entr(x: Tensor, y: Tensor) -> Tensor:
-    inside = _domain(x, y)
-    operands = where(inside, x, 1.0), where(inside, y, 1.0)
+    outside = _is_outside(x, y)
+    operands = where(outside, 1.0, x), where(outside, 1.0, y)
     x0, y0 = map(detached, operands)
     log = _log_ratio(x0, y0)
     value = x0 * log
@@ -99,8 +96,9 @@ def rel_entr(x: Tensor, y: Tensor) -> Tensor:
         p, q = map(_point, operands)
         tangent = p.change * (log + number(x, 1.0)) - q.relative_change() * x0
         value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
-    outside = where(is_positive_finite(x) & equals(y, math.inf), -math.inf, _edge(x, y))
-    return where(inside, value, where(_is_masked(x, y), 0.0, outside))
+    edge = where(is_positive_finite(x) & equals(y, math.inf), -math.inf, _edge(x, y))
+    masked = equals(x, 0.0) & (y >= number(y, 0.0))
+    return where(outside, where(masked, 0.0, edge), value)
 
 
 def _kl_div_near(x: Tensor, y: Tensor) -> Tensor:
@@ -118,8 +116,8 @@ def _kl_div_near(x: Tensor, y: Tensor) -> Tensor:
 
 @widened
 def kl_div(x: Tensor, y: Tensor) -> Tensor:
-    inside = _domain(x, y)
-    operands = where(inside, x, 1.0), where(inside, y, 1.0)
+    outside = _is_outside(x, y)
+    operands = where(outside, 1.0, x), where(outside, 1.0, y)
     x0, y0 = map(detached, operands)
     log = _log_ratio(x0, y0)
     # For the larger x, x * log alone could overflow; for the smaller, this order rounds less.
@@ -129,4 +127,5 @@ def kl_div(x: Tensor, y: Tensor) -> Tensor:
         p, q = map(_point, operands)
         tangent = p.change * log + q.relative_change() * (y0 - x0)
         value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
-    return where(inside, value, where(_is_masked(x, y), y, _edge(x, y)))
+    unmasked = (x.abs() > number(x, 0.0)) | (y < number(y, 0.0)) | ~outside
+    return where(unmasked, where(outside, _edge(x, y), value), y)

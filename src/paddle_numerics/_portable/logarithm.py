@@ -43,7 +43,8 @@ class _Log(paddle.autograd.PyLayer):  # type: ignore[misc]
 
 
 def _is_recorded(y: Tensor) -> bool:
-    return bool(paddle.in_dynamic_mode()) and may_need_gradient(y)
+    # Paddle cannot differentiate a PyLayer twice on a distributed tensor.
+    return bool(paddle.in_dynamic_mode()) and may_need_gradient(y) and not y.is_dist()
 
 
 def log_of_normal(y: Tensor) -> Tensor:
@@ -63,8 +64,9 @@ def log1p(y: Tensor) -> Tensor:
     one = number(y, 1.0)
     if _is_recorded(y):
         return _Log.apply(one + y, lambda: paddle.log1p(y))
-    if not _paddle.tracing_for_onnx():
+    if not _paddle.tracing_for_elsewhere():
         return paddle.log1p(y)
     # paddle2onnx would export log(1 + y). This puts back what the sum has rounded away.
     total = one + y
-    return paddle.log(total) - where(is_positive_finite(total), (total - one - y) / total, 0.0)
+    excess = where(is_positive_finite(total), (total - one - y) / total, 0.0)
+    return where((total < one) | (total > one), paddle.log(total) - detached(excess), y)

@@ -34,7 +34,11 @@ def filled(like: Tensor, value: float) -> Tensor:
 
 
 def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
-    """At least one of `a` and `b` is a tensor, and every tensor has the same shape."""
+    """At least one of `a` and `b` is a tensor, and every tensor has the same shape.
+
+    What may be -0 must be `b`: onnxruntime loses the sign of a zero in `a`. It also swaps the two
+    if the condition is a negation.
+    """
     if isinstance(a, float):
         a = filled(b, a)
     if isinstance(b, float):
@@ -67,7 +71,7 @@ def broadcast(*operands: Tensor) -> list[Tensor]:
     shapes = [list(x.shape) for x in operands]
     if len(operands) == 1 or (shapes.count(shapes[0]) == len(shapes) and -1 not in shapes[0]):
         return list(operands)
-    ones = functools.reduce(paddle.multiply, map(paddle.ones_like, operands))
+    ones = functools.reduce(paddle.multiply, (paddle.ones_like(x) for x in operands if x.ndim))
     return [x * ones for x in operands]
 
 

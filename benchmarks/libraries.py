@@ -1,0 +1,88 @@
+"""Each library's way to call each function, on operands made from the same NumPy arrays."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import ml_dtypes
+import numpy as np
+import paddle
+import scipy.special
+import torch
+
+import paddle_numerics as pn
+from tests import arrays
+
+torch.set_num_threads(1)
+paddle.set_device("cpu")
+
+LOGARITHMIC = ("xlogy", "xlog1py", "entr", "rel_entr", "kl_div")
+
+
+@dataclasses.dataclass(frozen=True)
+class Library:
+    name: str
+    functions: dict[str, Callable[..., Any]]
+    from_numpy: Callable[[np.ndarray], Any]
+    to_numpy: Callable[[Any], np.ndarray]
+
+    def bind(self, function: str, operands: list[np.ndarray]) -> Callable[[], Any] | None:
+        """The call, ready to be made; None if this library lacks the function or the dtype."""
+        if function not in self.functions:
+            return None
+        call, converted = self.functions[function], [self.from_numpy(x) for x in operands]
+        with contextlib.suppress(RuntimeError, TypeError):
+            call(*converted)
+            return lambda: call(*converted)
+        return None
+
+
+def _to_torch(x: np.ndarray) -> torch.Tensor:
+    if x.dtype == ml_dtypes.bfloat16:
+        return torch.tensor(x.view(np.int16)).view(torch.bfloat16)
+    return torch.tensor(x)
+
+
+def _from_torch(x: torch.Tensor) -> np.ndarray:
+    if x.dtype == torch.bfloat16:
+        return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return x.numpy()
+
+
+def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    compiled = jax.jit(function)
+    return lambda *operands: compiled(*operands).block_until_ready()
+
+
+def _portable(function: Callable[..., Any]) -> Callable[..., Any]:
+    return pn.backend("portable")(function)
+
+
+def _functions(special: Any, main: Any, wrap: Callable[..., Any] = lambda f: f) -> dict[str, Any]:
+    found = {name: getattr(special, name) for name in LOGARITHMIC if hasattr(special, name)}
+    found |= {"nextafter": main.nextafter, "signbit": main.signbit}
+    return {name: wrap(function) for name, function in found.items()}
+
+
+OURS = Library("ours", _functions(pn, pn), arrays.tensor, arrays.numpy)
+PORTABLE = Library("ours, portable", _functions(pn, pn, _portable), arrays.tensor, arrays.numpy)
+# Paddle has no xlogy. This is what its users write, NaN at (0, 0) and all.
+STOCK = Library(
+    "stock Paddle",
+    {
+        "xlogy": lambda x, y: x * paddle.log(y),
+        "nextafter": paddle.nextafter,
+        "signbit": paddle.signbit,
+        "add": paddle.add,
+    },
+    arrays.tensor,
+    arrays.numpy,
+)
+TORCH = Library("PyTorch", _functions(torch.special, torch), _to_torch, _from_torch)
+JAX = Library("JAX", _functions(jax.scipy.special, jnp, _jitted), jnp.asarray, np.asarray)
+SCIPY = Library("NumPy/SciPy", _functions(scipy.special, np), np.array, np.asarray)
+PEERS = (TORCH, JAX, SCIPY)
