@@ -29,8 +29,7 @@ def _watched(x: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Tensor:
 def _refuse_history(gradient: Tensor) -> None:
     if not gradient.is_leaf:
         raise NotImplementedError(
-            "On a distributed tensor, the native operators of paddle_numerics have only a first "
-            "gradient. For create_graph, call them under `with paddle_numerics.backend('portable'):`"
+            "On a distributed tensor, paddle_numerics has first gradients only: no create_graph."
         )
 
 

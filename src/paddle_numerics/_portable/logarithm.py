@@ -14,7 +14,7 @@ from paddle import Tensor
 from .. import _paddle
 from .._convert import detached
 from .._dtypes import format_of
-from .primitives import is_positive_finite, lift, may_need_gradient, number, where
+from .primitives import is_positive_finite, lift, may_need_gradient, number, where, with_gradient_of
 
 
 class _Reciprocal(paddle.autograd.PyLayer):  # type: ignore[misc]
@@ -43,8 +43,7 @@ class _Log(paddle.autograd.PyLayer):  # type: ignore[misc]
 
 
 def _is_recorded(y: Tensor) -> bool:
-    # Paddle cannot differentiate a PyLayer twice on a distributed tensor.
-    return bool(paddle.in_dynamic_mode()) and may_need_gradient(y) and not y.is_dist()
+    return bool(paddle.in_dynamic_mode()) and may_need_gradient(y)
 
 
 def log_of_normal(y: Tensor) -> Tensor:
@@ -66,7 +65,11 @@ def log1p(y: Tensor) -> Tensor:
         return _Log.apply(one + y, lambda: paddle.log1p(y))
     if not _paddle.tracing_for_elsewhere():
         return paddle.log1p(y)
-    # paddle2onnx would export log(1 + y). This puts back what the sum has rounded away.
+    # paddle2onnx would export log(1 + y). This puts back what the sum has rounded away, and
+    # where that is most of y, takes two terms of the series.
     total = one + y
+    rough = paddle.log(total)
     excess = where(is_positive_finite(total), (total - one - y) / total, 0.0)
-    return where((total < one) | (total > one), paddle.log(total) - detached(excess), y)
+    large = y.abs() > number(y, 2.0 ** (-format_of(y).fraction_bits // 2 - 2))
+    series = detached(y - y * y * number(y, 0.5))
+    return where(large, rough - detached(excess), with_gradient_of(where(large, 0.0, rough), series))
