@@ -141,8 +141,8 @@ class Generator {
     const Bits bits = Bits(random_());
     if constexpr (F::kIsFloat) {
       if (wildness == 3 || (wildness == 1 && below(1500) == 0)) {
-        constexpr Bits kSpecial[] = {0, 1, F::kMinNormal, F::kOne, F::kOne + 1, F::kOne - 1,
-                                     F::kTop - 1, F::kTop, F::kNaN};
+        constexpr Bits kSpecial[] = {0,           1,           F::kMinNormal, F::kOne, F::kOne + 1,
+                                     F::kOne - 1, F::kTop - 1, F::kTop,       F::kNaN};
         return kSpecial[below(std::size(kSpecial))] | (bits & F::kSign);
       }
       if (wildness < 2) {

@@ -37,12 +37,14 @@ void compare(const Case<K, F>& c, cudaStream_t stream) {
     pn_tensor& tensor = &array == &c.output() ? call.output : call.inputs[copies.size()];
     copies.push_back(std::make_unique<DeviceMemory>(array.skew + array.bytes));
     tensor.data = copies.back()->data() + array.skew;
-    require_cuda(cudaMemcpyAsync(tensor.data, array.data(), array.bytes, cudaMemcpyDefault, stream));
+    require_cuda(
+        cudaMemcpyAsync(tensor.data, array.data(), array.bytes, cudaMemcpyDefault, stream));
   }
   const DeviceMemory workspace(pn_cuda_workspace_bytes(&call));
   require_success(pn_cuda_run(&call, workspace.data(), 0, stream));
   require_cuda(cudaStreamSynchronize(stream));
-  require_cuda(cudaMemcpy(c.output().data(), call.output.data, c.output().bytes, cudaMemcpyDefault));
+  require_cuda(
+      cudaMemcpy(c.output().data(), call.output.data, c.output().bytes, cudaMemcpyDefault));
   c.require_equal(c.take_results(), expected, "GPU");
 }
 
@@ -74,13 +76,16 @@ void print_bandwidths(cudaStream_t stream) {
   const char* const parts[] = {"value", "gradient of x", "gradient of y"};
   const int64_t count = 1 << 26;
   const size_t largest = count * sizeof(double);
-  const DeviceMemory inputs[] = {DeviceMemory(largest), DeviceMemory(largest), DeviceMemory(largest)};
+  const DeviceMemory inputs[] = {DeviceMemory(largest), DeviceMemory(largest),
+                                 DeviceMemory(largest)};
   const DeviceMemory output(largest);
   // These bytes make an ordinary positive number in every format.
-  for (int i = 0; i < 3; ++i) require_cuda(cudaMemsetAsync(inputs[i].data(), 0x3c + i, largest, stream));
+  for (int i = 0; i < 3; ++i)
+    require_cuda(cudaMemsetAsync(inputs[i].data(), 0x3c + i, largest, stream));
 
   const double copy = bandwidth(2.0 * largest, stream, [&] {
-    require_cuda(cudaMemcpyAsync(output.data(), inputs[0].data(), largest, cudaMemcpyDefault, stream));
+    require_cuda(
+        cudaMemcpyAsync(output.data(), inputs[0].data(), largest, cudaMemcpyDefault, stream));
   });
   printf("%-37s %6.0f GB/s\n", "device-to-device copy", copy);
 

@@ -3,6 +3,7 @@
 //   kInputs     how many of (x, y, g, ggx, ggy) it is given
 //   kArithmetic whether In and Out are the Wide type of the format, rather than its bits
 //   apply       the function of one element
+//   shortcut    if kHasShortcut, a cheaper one that may not apply
 #pragma once
 
 #include "pn_kernels.h"
@@ -19,19 +20,38 @@ PN_FUNCTION T unless_unused(T weight, T term) {
   return pick(weight == 0, T(0), term);
 }
 
-template <class Op, class = void>
+// What an operator may offer, and need not.
+template <class Op, int kPart, class = void>
 constexpr bool kOffersShortcut = false;
 template <class Op>
-constexpr bool kOffersShortcut<Op, decltype(void(Op::shortcut(0.0, 0.0)))> = true;
+constexpr bool kOffersShortcut<Op, PN_VALUE, decltype(void(Op::shortcut(0.0, 0.0)))> = true;
+template <class Op>
+constexpr bool kOffersShortcut<Op, PN_GRAD_X, decltype(void(Op::shortcut_grad_x(0.0, 0.0, 0.0)))> = true;
+
+template <class Op, class F, class = void>
+struct OperatorFor {
+  using Type = Op;
+};
+template <class Op, class F>
+struct OperatorFor<Op, F, std::enable_if_t<sizeof(typename F::Bits) == 2, std::void_t<typename Op::ForHalf>>> {
+  using Type = typename Op::ForHalf;
+};
 
 template <class Op, int kPart, class T>
 struct ArithmeticKernel {
-  using Operator = Op;
   using In = T;
   using Out = T;
   static constexpr int kInputs = kPart == PN_VALUE ? 2 : kPart <= PN_GRAD_Y ? 3 : 5;
   static constexpr bool kArithmetic = true;
-  static constexpr bool kHasShortcut = kPart == PN_VALUE && kOffersShortcut<Op>;
+  static constexpr bool kHasShortcut = kOffersShortcut<Op, kPart>;
+
+  static PN_FUNCTION Shortcut<T> shortcut(T x, T y, [[maybe_unused]] T g) {
+    if constexpr (kPart == PN_VALUE) {
+      return Op::shortcut(x, y);
+    } else {
+      return Op::shortcut_grad_x(x, y, g);
+    }
+  }
 
   static PN_FUNCTION T apply(T x, T y, [[maybe_unused]] T g, [[maybe_unused]] T ggx,
                              [[maybe_unused]] T ggy) {
@@ -70,10 +90,11 @@ bool visit_part(int part, Visitor& visitor) {
   if constexpr (kKind != PN_DIFFERENTIABLE) {
     if constexpr (Op::template kTakes<F>) return part == PN_VALUE && found(BitsKernel<Op, F>());
   } else if constexpr (F::kIsFloat && sizeof(typename F::Bits) > 1) {
+    using Chosen = typename OperatorFor<Op, F>::Type;
     switch (part) {
 #define PN_CASE(part) \
   case part:          \
-    return found(ArithmeticKernel<Op, part, Wide<F>>());
+    return found(ArithmeticKernel<Chosen, part, Wide<F>>());
       PN_CASE(PN_VALUE)
       PN_CASE(PN_GRAD_X)
       PN_CASE(PN_GRAD_Y)

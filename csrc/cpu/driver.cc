@@ -1,7 +1,5 @@
 // Runs a call on the CPU: cuts it into tasks and blocks, and hands the blocks to the loops.
 // The cuts depend on the shapes alone, so no result depends on the number of threads.
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <memory>
 #include <new>
@@ -38,6 +36,13 @@ void add_block(const Job& job, const void* terms, int64_t first, int count, Sum*
   });
 }
 
+// Blocks serve the buffers, and limit what one unusual operand costs a shortcut.
+bool needs_blocks(const Job& job) {
+  const auto is_broadcast = [&](const Layout& input) { return input.count != job.plan.positions; };
+  return job.sums || job.loops.widen || job.loops.has_shortcut ||
+         std::any_of(job.plan.inputs, job.plan.inputs + job.loops.input_count, is_broadcast);
+}
+
 void run_task(void* state, int64_t task) {
   const Job& job = *static_cast<const Job*>(state);
   const Loops& loops = job.loops;
@@ -50,8 +55,9 @@ void run_task(void* state, int64_t task) {
   alignas(64) char results[kBlock * sizeof(double)];
 
   const int64_t end = std::min((task + 1) * job.task_positions, job.plan.positions);
-  for (int64_t first = task * job.task_positions; first < end; first += kBlock) {
-    const int count = int(std::min<int64_t>(kBlock, end - first));
+  const int64_t block = needs_blocks(job) ? kBlock : kTaskPositions;
+  for (int64_t first = task * job.task_positions; first < end; first += block) {
+    const int count = int(std::min(block, end - first));
     const void* inputs[PN_MAX_INPUTS];
     for (int i = 0; i < loops.input_count; ++i) {
       inputs[i] = i == 1 && y_is_x ? inputs[0] : readers[i].read(first, count);
@@ -89,18 +95,6 @@ const char* run_summed(Job& job, pn_parallel_for run) {
   }
   job.loops.store_totals(job.sums, job.call->output.data, outputs);
   return nullptr;
-}
-
-// A large output is fresh from the system, and faulting it in page by page takes longer than
-// computing it. This is only advice, so a refusal is no error.
-void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < int64_t(2 * kHugePage)) return;
-  const uintptr_t begin = (uintptr_t(data) + kHugePage - 1) / kHugePage * kHugePage;
-  const uintptr_t end = (uintptr_t(data) + bytes) / kHugePage * kHugePage;
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
 }
 
 bool find_loops([[maybe_unused]] int isa, const pn_call& call, Loops& loops) {
@@ -144,7 +138,6 @@ const char* pn_cpu_run(const pn_call* call, int isa, pn_parallel_for run) {
   if (job.plan.sums()) return run_summed(job, run);
   job.sums = nullptr;
   job.task_positions = kTaskPositions;
-  ask_for_huge_pages(call->output.data, job.plan.positions * job.loops.output_size);
   run_tasks(job, run);
   return nullptr;
 }

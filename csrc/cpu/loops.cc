@@ -11,16 +11,15 @@
 namespace pn {
 namespace {
 
-template <class Op, class T>
-__attribute__((noinline)) bool try_shortcut(const T* x, const T* y, T* __restrict out, int count) {
-  // GCC does not vectorise this if `shortcut` is const, or if `failed` is a bool.
-  BitsOf<T> failed = 0;
+template <class K, class T>
+__attribute__((noinline)) bool try_shortcut(const T* x, const T* y, const T* g, T* __restrict out, int count) {
+  BitsOf<T> doubt = 0;
   for (int i = 0; i < count; ++i) {  // hot
-    Shortcut<T> shortcut = Op::shortcut(x[i], y[i]);
+    Shortcut<T> shortcut = K::shortcut(x[i], y[i], g[i]);  // GCC vectorises no const here
     out[i] = shortcut.value;
-    failed |= BitsOf<T>(shortcut.applied) - 1;
+    doubt = larger(doubt, shortcut.doubt);
   }
-  return failed == 0;
+  return doubt < Shortcut<T>::kTooMuchDoubt;
 }
 
 template <class K, class In = typename K::In>
@@ -37,17 +36,25 @@ void map(const void* const* inputs, void* output, int count) {
   };
   const auto out = static_cast<typename K::Out*>(output);
   if constexpr (K::kHasShortcut) {
-    if (try_shortcut<typename K::Operator>(in(0), in(1), out, count)) return;
+    if (try_shortcut<K>(in(0), in(1), in(2), out, count)) return;
   }
   apply_each<K>(in(0), in(1), in(2), in(3), in(4), out, count);
 }
+
+// The conversions without a mask make GCC 12 warn about its own header.
+[[maybe_unused]] constexpr uint16_t kAllLanes = 0xffff;
 
 template <class F>
 void widen_each(const void* from, void* to, int count) {
   const auto* __restrict in = static_cast<const uint16_t*>(from);
   auto* __restrict out = static_cast<float*>(to);
   int i = 0;
-#ifdef __F16C__
+#if defined(__AVX512F__)
+  for (; std::is_same_v<F, Float16> && i + 16 <= count; i += 16) {
+    const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(in + i));
+    _mm512_storeu_ps(out + i, _mm512_maskz_cvtph_ps(kAllLanes, halves));
+  }
+#elif defined(__F16C__)
   for (; std::is_same_v<F, Float16> && i + 8 <= count; i += 8) {
     const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i));
     _mm256_storeu_ps(out + i, _mm256_cvtph_ps(halves));
@@ -61,7 +68,12 @@ void narrow_each(const void* from, void* to, int count) {
   const auto* __restrict in = static_cast<const float*>(from);
   auto* __restrict out = static_cast<uint16_t*>(to);
   int i = 0;
-#ifdef __F16C__
+#if defined(__AVX512F__)
+  for (; std::is_same_v<F, Float16> && i + 16 <= count; i += 16) {
+    const __m256i halves = _mm512_maskz_cvtps_ph(kAllLanes, _mm512_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), halves);
+  }
+#elif defined(__F16C__)
   for (; std::is_same_v<F, Float16> && i + 8 <= count; i += 8) {
     const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i), halves);
@@ -117,6 +129,7 @@ bool PN_FIND_LOOPS(const pn_call& call, Loops& loops) {
     using F = decltype(format);
     loops = {};
     loops.map = map<K>;
+    loops.has_shortcut = K::kHasShortcut;
     loops.input_count = K::kInputs;
     loops.input_size = sizeof(typename F::Bits);
     loops.output_size = K::kArithmetic ? loops.input_size : int(sizeof(typename K::Out));

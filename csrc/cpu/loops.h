@@ -10,6 +10,7 @@ using Convert = void (*)(const void* from, void* to, int count);
 
 struct Loops {
   void (*map)(const void* const* inputs, void* output, int count);
+  bool has_shortcut;
   int input_count;
   int input_size, output_size;  // of a stored element
 

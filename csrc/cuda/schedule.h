@@ -34,7 +34,8 @@ bool can_pack(const Tensors<K, F>& tensors) {
   const auto aligned = [](const void* data) { return uintptr_t(data) % kPackBytes == 0; };
   for (int i = 0; i < K::kInputs; ++i) {
     const int64_t count = tensors.plan.inputs[i].count;
-    if (count != 1 && !(count == tensors.plan.positions && aligned(tensors.inputs[i]))) return false;
+    if (count != 1 && !(count == tensors.plan.positions && aligned(tensors.inputs[i])))
+      return false;
   }
   return aligned(tensors.output);
 }

@@ -41,8 +41,8 @@ struct Tensors {
       }
     }
     if constexpr (K::kHasShortcut) {
-      const auto shortcut = K::Operator::shortcut(in[0], in[1]);
-      if (shortcut.applied) return shortcut.value;
+      const auto shortcut = K::shortcut(in[0], in[1], in[2]);
+      if (shortcut.doubt < shortcut.kTooMuchDoubt) return shortcut.value;
     }
     return K::apply(in[0], in[1], in[2], in[3], in[4]);
   }
@@ -86,7 +86,8 @@ struct MapPacks {
   T tensors;
 
   PN_FUNCTION void operator()(Thread thread) const {
-    for (int64_t pack = thread.index; pack < tensors.plan.positions / kLanes; pack += thread.count) {
+    for (int64_t pack = thread.index; pack < tensors.plan.positions / kLanes;
+         pack += thread.count) {
       InputPack in[K::kInputs];
       for (int i = 0; i < K::kInputs; ++i) {
         if (tensors.plan.inputs[i].count == 1) {

@@ -9,7 +9,7 @@
 #include <omp.h>
 #endif
 
-#include "paddle/tensors.h"
+#include "paddle/allocate.h"
 
 namespace pn {
 

@@ -22,12 +22,6 @@ namespace pn {
 using paddle::Tensor;
 using phi::DataType;
 
-// Not paddle::empty, which lacks some dtypes and costs a kernel lookup.
-inline Tensor allocate(const phi::DDim& dims, DataType dtype, const phi::Place& place) {
-  return Tensor(std::make_shared<phi::DenseTensor>(paddle::GetAllocator(place),
-                                                   phi::DenseTensorMeta(dtype, dims)));
-}
-
 inline phi::DenseTensor& dense(const Tensor& tensor) {
   return static_cast<phi::DenseTensor&>(*tensor.impl());
 }

@@ -119,11 +119,6 @@ template <class T>
 PN_FUNCTION bool is_positive_finite(T value) {
   return all(value > 0, value < infinity<T>());
 }
-template <class T>
-PN_FUNCTION bool is_positive_normal(T value) {
-  using F = FormatOf<T>;
-  return to_bits(value) - F::kMinNormal < F::kTop - F::kMinNormal;
-}
 
 }  // namespace
 }  // namespace pn

@@ -21,20 +21,30 @@ struct Log {
   T hi, lo;
 };
 
+// The bits above the fraction, as a signed number.
+template <class T>
+PN_FUNCTION T exponent_of(BitsOf<T> bits) {
+  using F = FormatOf<T>;
+  if constexpr (sizeof(T) == 4) {
+    return T(int32_t(bits) >> F::kFractionBits);
+  } else {
+    // AVX2 cannot convert a 64-bit integer, so it is placed in the low bits of a power of two.
+    const T holder = power_of_two<T>(F::kFractionBits);
+    return from_bits<T>(to_bits(holder) | (bits + F::kSign) >> F::kFractionBits) -
+           (holder + T(F::kSign >> F::kFractionBits));
+  }
+}
+
 // x / y, for positive normal x and y. The difference of their bits is a piecewise-linear
 // logarithm of the quotient, which is good enough to choose k.
 template <class T>
 PN_FUNCTION Reduced<T> reduce_normal(T x, T y) {
   using F = FormatOf<T>;
   constexpr auto kFraction = F::kMinNormal - 1, kHalf = F::kMinNormal / 2;
-  const auto gap = to_bits(x) - to_bits(y) + (F::kSign + kHalf);
+  const auto gap = to_bits(x) - to_bits(y) + kHalf;
   const auto b = (to_bits(y) & kFraction) | F::kOne;
   const auto a = b + (gap & kFraction) - kHalf;
-  // AVX2 cannot convert a 64-bit integer, so k is placed in the low bits of a power of two.
-  const T holder = power_of_two<T>(F::kFractionBits);
-  const T k = from_bits<T>(to_bits(holder) | gap >> F::kFractionBits) -
-              (holder + T(F::kSign >> F::kFractionBits));
-  return {k, from_bits<T>(a) - from_bits<T>(b), from_bits<T>(b)};
+  return {exponent_of<T>(gap), from_bits<T>(a) - from_bits<T>(b), from_bits<T>(b)};
 }
 
 // x / y, for positive finite x and y.
@@ -48,13 +58,7 @@ PN_FUNCTION Reduced<T> reduce(T x, T y) {
   return r;
 }
 
-// From here up, the rounding of 1 + y is too small to reach its logarithm.
-template <class T>
-PN_FUNCTION T one_is_negligible() {
-  return power_of_two<T>(FormatOf<T>::kFractionBits + 10);
-}
-
-// 1 + y, for y in (-1, one_is_negligible). The rounded sum only chooses k.
+// 1 + y, for y > -1 and below the two highest binades. The rounded sum only chooses k.
 template <class T>
 PN_FUNCTION Reduced<T> reduce_one_plus_moderate(T y) {
   using F = FormatOf<T>;
@@ -67,14 +71,14 @@ PN_FUNCTION Reduced<T> reduce_one_plus_moderate(T y) {
 template <class T>
 PN_FUNCTION Reduced<T> reduce_one_plus(T y) {
   Reduced<T> r = reduce_one_plus_moderate(y);
-  r.f = pick(y < one_is_negligible<T>(), r.f, reduce_normal(1 + y, T(1)).f);
+  r.f = pick(y < power_of_two<T>(FormatOf<T>::kBias - 1), r.f, reduce_normal(y, T(1)).f);
   return r;
 }
 
-// log((b + f) / b) = u + cubic, where u = f / (b + f / 2) is held as u + u_error.
+// log((b + f) / b) = u + u^3 q, where u = f / (b + f / 2) has lost remainder * inverse to rounding.
 template <class T>
 struct Series {
-  T u, u_error, cubic;
+  T u, remainder, inverse, cube, q;
 };
 
 template <class T>
@@ -82,20 +86,25 @@ PN_FUNCTION Series<T> series(Reduced<T> r) {
   const T half = r.f * T(0.5);
   const T inverse = 1 / (r.b + half);
   const T u = r.f * inverse;
-  const T remainder = fused(-u, half, fused(-u, r.b, r.f));
   const T square = u * u;
-  return {u, remainder * inverse, u * square * log_series(square)};
+  return {u, fused(-u, half, fused(-u, r.b, r.f)), inverse, u * square, log_series(square)};
 }
 
-template <class T>
+// A half type has no use for lo: hi alone is within a thousandth of its ULP.
+template <bool kForHalf = false, class T>
 PN_FUNCTION Log<T> log_of(Reduced<T> r) {
   // ln 2 in two parts; the first has so few bits that its product with any k is exact.
   constexpr T kLn2Hi = sizeof(T) == 4 ? 0x1.62e4p-1 : 0x1.62e42fefa3p-1;
   constexpr T kLn2Lo = sizeof(T) == 4 ? 0x1.7f7d1cp-20 : 0x1.3de6af278ece6p-42;
+  if constexpr (kForHalf) {
+    const T u = r.f / fused(r.f, T(0.5), r.b), square = u * u;
+    return {fused(r.k, kLn2Hi + kLn2Lo, fused(u * square, log_series(square), u)), 0};
+  }
   const Series<T> s = series(r);
   const T hi = fused(r.k, kLn2Hi, s.u);
   const T hi_error = fused(r.k, kLn2Hi, -hi) + s.u;
-  return {hi, fused(r.k, kLn2Lo, hi_error + s.u_error) + s.cubic};
+  const T small = fused(r.k, kLn2Lo, fused(s.remainder, s.inverse, hi_error));
+  return {hi, fused(s.cube, s.q, small)};
 }
 
 // x times a logarithm, for a product that is finite and not below small_product.
@@ -123,9 +132,9 @@ PN_FUNCTION T product(T x, Log<T> log) {
 }
 
 // For any y.
-template <class T>
-PN_FUNCTION Log<T> log_of(T y) {
-  const Log<T> log = log_of(reduce(y, T(1)));
+template <bool kForHalf, class T>
+PN_FUNCTION Log<T> log_of_any(T y) {
+  const Log<T> log = log_of<kForHalf>(reduce(y, T(1)));
   const T edge = pick(y == 0, -infinity<T>(), pick(y < 0, not_a_number<T>(), y));
   return {pick(is_positive_finite(y), log.hi, edge), log.lo};
 }

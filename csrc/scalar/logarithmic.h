@@ -1,8 +1,8 @@
 // The differentiable operators. T is float or double; half types are computed in float.
 //
 // Each has `value`, `grad_x` and `grad_y` (times the incoming gradient g) and `curvature`, right
-// for every operand. `shortcut` is an optional cheaper `value` that reports whether it applied.
-// Where it does, it takes the same steps as `value`, and so has the same bits.
+// for every operand. `shortcut` is an optional cheaper `value` with a measure of doubt. Where
+// that is not too much, it took the same steps as `value`, and so has the same bits.
 // docs/accuracy.md has the error bounds.
 #pragma once
 
@@ -16,18 +16,29 @@ struct Curvature {
   T xx, xy, yy;
 };
 
+// Doubt is a number and not a flag because a running maximum is the cheapest test of a block.
 template <class T>
 struct Shortcut {
   T value;
-  bool applied;
+  BitsOf<T> doubt;
+
+  // Times any logarithm but 0, a factor of this size gives no small_product.
+  static constexpr BitsOf<T> kLeast = (FormatOf<T>::kFractionBits + 12) * FormatOf<T>::kMinNormal;
+  static constexpr BitsOf<T> kTooMuchDoubt = FormatOf<T>::kTop - kLeast;
+
+  // Each is too much for a negative number, an infinity and a NaN, and unless `may_be_small`, for
+  // a value below its bound. The first is also too much in the highest binades.
+  static PN_FUNCTION BitsOf<T> doubt_of_argument(T value, bool may_be_small) {
+    return to_bits(value) - pick(may_be_small, BitsOf<T>(0), FormatOf<T>::kMinNormal);
+  }
+  static PN_FUNCTION BitsOf<T> doubt_of_size(T value, bool may_be_small) {
+    return to_bits(magnitude(value)) - pick(may_be_small, BitsOf<T>(0), kLeast);
+  }
 };
 
-// Whether plain_product(x, log), having given this, is product(x, log). It is asked of the result
-// with a margin of two, which covers the difference from x * hi.
-template <class T>
-PN_FUNCTION bool is_plain(T result) {
-  const auto lowest = to_bits(2 * small_product<T>());
-  return to_bits(magnitude(result)) - lowest < FormatOf<T>::kTop - lowest;
+template <class Bits>
+PN_FUNCTION Bits larger(Bits a, Bits b) {
+  return a > b ? a : b;
 }
 
 // x log(argument(y)), where the argument's slope is 1.
@@ -59,35 +70,40 @@ struct TimesLog {
   // Zeros in x and logarithms of 1 are everyday input, so neither may end the shortcut.
   template <class T>
   static PN_FUNCTION Shortcut<T> shortcut(T x, T y) {
-    const T result = plain_product(x, log_of(Self::reduce_ordinary(y)));
-    const bool zero = all(x == 0, !is_nan(y));
-    const bool plain = any(is_plain(result), all(Self::has_log_zero(y), result == 0));
-    return {pick(zero, T(0), result), any(zero, all(Self::is_ordinary(y), plain))};
+    const T result = plain_product(x, Self::ordinary_log(y));
+    return {pick(x == 0, T(0), result),
+            larger(Shortcut<T>::doubt_of_argument(Self::argument(y), x == 0),
+                   Self::doubt_of_product(x, y, result))};
+  }
+  template <class T>
+  static PN_FUNCTION Shortcut<T> shortcut_grad_x(T x, T y, T g) {
+    return shortcut(pick(all(x == 0, Self::argument(y) == 0), T(0), g), y);
   }
 };
 
-struct Xlogy : TimesLog<Xlogy> {
+template <bool kForHalf>
+struct XlogyFor : TimesLog<XlogyFor<kForHalf>> {
+  using ForHalf = XlogyFor<true>;
+
   template <class T>
   static PN_FUNCTION T argument(T y) {
     return y;
   }
   template <class T>
   static PN_FUNCTION Log<T> log(T y) {
-    return log_of(y);
+    return log_of_any<kForHalf>(y);
   }
   template <class T>
-  static PN_FUNCTION bool has_log_zero(T y) {
-    return y == 1;
+  static PN_FUNCTION Log<T> ordinary_log(T y) {
+    return log_of<kForHalf>(reduce_normal(y, T(1)));
   }
   template <class T>
-  static PN_FUNCTION bool is_ordinary(T y) {
-    return is_positive_normal(y);
-  }
-  template <class T>
-  static PN_FUNCTION Reduced<T> reduce_ordinary(T y) {
-    return reduce_normal(y, T(1));
+  static PN_FUNCTION BitsOf<T> doubt_of_product(T x, T, T) {
+    return Shortcut<T>::doubt_of_size(x, x == 0);
   }
 };
+
+using Xlogy = XlogyFor<false>;
 
 struct Xlog1py : TimesLog<Xlog1py> {
   template <class T>
@@ -99,16 +115,12 @@ struct Xlog1py : TimesLog<Xlog1py> {
     return log_one_plus(y);
   }
   template <class T>
-  static PN_FUNCTION bool has_log_zero(T y) {
-    return to_bits(y) == 0;
+  static PN_FUNCTION Log<T> ordinary_log(T y) {
+    return log_of(reduce_one_plus_moderate(y));
   }
   template <class T>
-  static PN_FUNCTION bool is_ordinary(T y) {
-    return all(y > -1, y < one_is_negligible<T>());
-  }
-  template <class T>
-  static PN_FUNCTION Reduced<T> reduce_ordinary(T y) {
-    return reduce_one_plus_moderate(y);
+  static PN_FUNCTION BitsOf<T> doubt_of_product(T x, T y, T product) {
+    return pick(x == 0, BitsOf<T>(0), Shortcut<T>::doubt_of_size(product, to_bits(y) == 0));
   }
 };
 
@@ -173,9 +185,10 @@ struct RelEntr : Divergence {
   template <class T>
   static PN_FUNCTION Shortcut<T> shortcut(T x, T y) {
     const T result = plain_product(x, log_of(reduce_normal(x, y)));
-    const bool plain =
-        all(is_positive_normal(x), is_positive_normal(y), any(is_plain(result), x == y));
-    return {pick(is_masked(x, y), T(0), result), any(is_masked(x, y), plain)};
+    const BitsOf<T> operands = larger(Shortcut<T>::doubt_of_argument(x, false),
+                                      Shortcut<T>::doubt_of_argument(y, false));
+    const BitsOf<T> doubt = larger(operands, Shortcut<T>::doubt_of_size(result, x == y));
+    return {pick(is_masked(x, y), T(0), result), pick(is_masked(x, y), BitsOf<T>(0), doubt)};
   }
   template <class T>
   static PN_FUNCTION T grad_x(T x, T y, T g) {
@@ -195,7 +208,7 @@ struct KlDiv : Divergence {
     // Near x = y the terms cancel, so the leading one is taken out of the series:
     // x u - (x - y) = (x - y) u / 2.
     const Series<T> s = series(r);
-    const T near = fused(x - y, T(0.5) * (s.u + s.u_error), x * s.cubic);
+    const T near = fused(x - y, T(0.5) * fused(s.remainder, s.inverse, s.u), x * (s.cube * s.q));
     // Huge operands are scaled down, or the sum could overflow before lo corrects it.
     const Log<T> log = log_of(r);
     const bool huge = x > power_of_two<T>(FormatOf<T>::kBias - 16);
