@@ -40,7 +40,9 @@ class Case:
 
     def __str__(self) -> str:
         details = ", forward and backward" * self.backward
-        return f"{self.function} {self.dtype}{details}" + f", 2^{self.log2_size}" * (self.log2_size != 20)
+        return f"{self.function} {self.dtype}{details}" + f", 2^{self.log2_size}" * (
+            self.log2_size != 20
+        )
 
 
 CASES = [
@@ -102,7 +104,9 @@ def time_case(case: Case) -> dict[str, float]:
     if case.backward:
         return measure(with_backward(operands))
     arity = 1 if case.function in ("entr", "signbit") else 2
-    calls = {each.name: each.bind(case.function, operands[:arity]) for each in (OURS, STOCK, *PEERS)}
+    calls = {
+        each.name: each.bind(case.function, operands[:arity]) for each in (OURS, STOCK, *PEERS)
+    }
     calls["paddle.add"] = STOCK.bind("add", operands)
     return measure({name: call for name, call in calls.items() if call})
 
@@ -118,7 +122,9 @@ def against_peers(times: dict[Case, dict[str, float]]) -> str:
     columns = [OURS.name, *(peer.name for peer in PEERS), STOCK.name, "paddle.add"]
     rows = []
     for case, seconds in times.items():
-        ratio = min(seconds[peer.name] for peer in PEERS if peer.name in seconds) / seconds[OURS.name]
+        ratio = (
+            min(seconds[peer.name] for peer in PEERS if peer.name in seconds) / seconds[OURS.name]
+        )
         cells = [f"{seconds[name] * 1e3:.2f}" if name in seconds else "" for name in columns]
         rows.append([str(case), *cells, f"**{ratio:.2f}**", verdict(case.target, ratio)])
     return report.table(["ms per call", *columns, "fastest peer / ours", "target"], rows)
@@ -153,9 +159,13 @@ def row(name: str, ratio: float, target: float | None, *, at_most: bool = True) 
 def overheads() -> list[list[str]]:
     one = inputs(1)
     calls = {name: OURS.bind(name, one) for name in ("xlogy", "nextafter")}
-    seconds = measure(calls | {"signbit": OURS.bind("signbit", one[:1]), "add": STOCK.bind("add", one)})
+    seconds = measure(
+        calls | {"signbit": OURS.bind("signbit", one[:1]), "add": STOCK.bind("add", one)}
+    )
     add = seconds.pop("add")
-    return [row(f"one-element {name} / paddle.add", each / add, 4) for name, each in seconds.items()]
+    return [
+        row(f"one-element {name} / paddle.add", each / add, 4) for name, each in seconds.items()
+    ]
 
 
 def threads() -> list[list[str]]:
@@ -190,7 +200,9 @@ def growth() -> list[list[str]]:
 def plot(times: dict[Case, dict[str, float]]) -> None:
     figure, axes = plt.subplots(figsize=(8, 7.5), layout="constrained")
     for slot, peer in enumerate(PEERS):
-        ratios = {i: t[peer.name] / t[OURS.name] for i, t in enumerate(times.values()) if peer.name in t}
+        ratios = {
+            i: t[peer.name] / t[OURS.name] for i, t in enumerate(times.values()) if peer.name in t
+        }
         places = np.array(list(ratios)) + (slot - 1) * 0.26
         widths = np.array(list(ratios.values())) - 1
         axes.barh(places, widths, 0.24, left=1, label=peer.name, color=report.COLOURS[peer.name])

@@ -6,7 +6,9 @@ from .processes import ROOT, finish, start
 
 def free_loopback_endpoints(count):
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
 
 

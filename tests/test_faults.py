@@ -25,7 +25,11 @@ def outcome(done):
     """The path, how many builds were announced, and our warnings."""
     lines = done.stderr.splitlines()
     warnings = [line for line in lines if "Warning: paddle-numerics" in line]
-    return done.stdout.strip(), sum("paddle-numerics: compiling" in line for line in lines), warnings
+    return (
+        done.stdout.strip(),
+        sum("paddle-numerics: compiling" in line for line in lines),
+        warnings,
+    )
 
 
 def use(cache, **variables):
@@ -53,7 +57,9 @@ def test_eight_processes_on_a_cold_cache_build_once(tmp_path):
 
 def test_a_killed_build_is_cleared_away(tmp_path):
     cache, started = tmp_path / "cache", tmp_path / "started"
-    stalling = script(tmp_path / "c++", f'for last; do :; done; echo half > "$last"; touch {started}; sleep 200')
+    stalling = script(
+        tmp_path / "c++", f'for last; do :; done; echo half > "$last"; touch {started}; sleep 200'
+    )
     victim = start(*COMMAND, PADDLE_NUMERICS_CACHE=cache, CXX=stalling)
     while not started.exists() and victim.poll() is None:
         time.sleep(0.05)
@@ -83,13 +89,18 @@ def test_what_another_user_can_write_is_never_loaded(library, level):
 
 
 def test_a_cache_of_another_user_is_not_used(library):
-    code = "import os; user = os.geteuid(); stat = os.stat\n" + IMPORTS + """
+    code = (
+        "import os; user = os.geteuid(); stat = os.stat\n"
+        + IMPORTS
+        + """
 def foreign(path, **options):
     fields = list(stat(path, **options))
     fields[4] = user + 1 if str(path).endswith("cache") else fields[4]
     return os.stat_result(fields)
 type(pn._cache.folder()).stat = foreign
-""" + USE
+"""
+        + USE
+    )
     path, builds, (warning,) = outcome(run("-c", code, PADDLE_NUMERICS_CACHE=library.parent))
     assert (path, builds) == ("native", 1)
     assert f"another user can write to {library.parent}" in warning
@@ -99,7 +110,9 @@ type(pn._cache.folder()).stat = foreign
 def test_an_unusable_home_folder(home):
     # Set after the import, as Paddle itself cannot be imported without a home folder.
     code = f"import os; os.environ['HOME'] = {home!r}\n{USE}"
-    path, builds, (warning,) = outcome(run_code(code, PADDLE_NUMERICS_CACHE=None, XDG_CACHE_HOME=None))
+    path, builds, (warning,) = outcome(
+        run_code(code, PADDLE_NUMERICS_CACHE=None, XDG_CACHE_HOME=None)
+    )
     assert (path, builds) == ("native", 1)
     assert home in warning
     assert "Set PADDLE_NUMERICS_CACHE" in warning
@@ -135,11 +148,14 @@ def test_another_paddle_gets_a_build_of_its_own(library):
 
 
 def test_a_paddle_that_lacks_the_private_apis():
-    imports = """
+    imports = (
+        """
 import paddle
 del paddle._C_ops._run_custom_op, paddle.base.core.load_op_meta_info_and_register_op
 del paddle.jit.marker.unified, paddle.jit.marker.force_dynamic, paddle.jit.api._register_save_pre_hook
-""" + IMPORTS
+"""
+        + IMPORTS
+    )
     path, builds, (warning,) = outcome(run_code(USE, imports=imports))
     assert (path, builds) == ("portable", 0)
     assert "_run_custom_op" in warning

@@ -45,7 +45,9 @@ def test_numbers_and_broadcasting(dtype, folder):
 @each_dtype
 def test_signbit_but_for_the_sign_of_a_nan(dtype, folder):
     (x,) = special_grid(dtype, 1)
-    assert_identical(infer(folder / f"direct-signbit-{dtype}.onnx", [x]), np.signbit(x) & ~np.isnan(x))
+    assert_identical(
+        infer(folder / f"direct-signbit-{dtype}.onnx", [x]), np.signbit(x) & ~np.isnan(x)
+    )
 
 
 @pytest.mark.parametrize(

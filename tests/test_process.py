@@ -65,7 +65,8 @@ def test_the_torch_proxy_finds_the_installed_functions():
 
 
 def test_threads_from_the_first_call_on():
-    run_code("""
+    run_code(
+        """
     from concurrent.futures import ThreadPoolExecutor
     from scipy.special import xlogy
 
@@ -78,7 +79,9 @@ def test_threads_from_the_first_call_on():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
-    """, OMP_NUM_THREADS=2)
+    """,
+        OMP_NUM_THREADS=2,
+    )
 
 
 def test_forked_workers_after_threads_and_the_same_bits_on_any_number():

@@ -145,7 +145,11 @@ def test_the_predictor_overwrites_nothing_that_is_still_needed(spec, path, tmp_p
         return [*results, pn.nextafter(x, y, straight_through=True), x * y]
 
     prefix = tmp_path / "model"
-    paddle.jit.save(paddle.jit.to_static(model, full_graph=True), str(prefix), [InputSpec(list(spec), name=name) for name in "xy"])
+    paddle.jit.save(
+        paddle.jit.to_static(model, full_graph=True),
+        str(prefix),
+        [InputSpec(list(spec), name=name) for name in "xy"],
+    )
     x, y = TABLE[0].ordinary("float32", [extent or 2 for extent in spec])
     *results, stepped, product = predict(prefix, [np.asarray(x / 2), np.asarray(y / 2)])
     for op, result in zip(table, results, strict=True):

@@ -153,7 +153,9 @@ def test_a_loop_on_a_tensor(full_graph, path):
     function, x, log = compiled(model, full_graph), np.array([3.0]), np.log(4)
     np.testing.assert_allclose(dynamic(function, [x]), [3 * log**2], 1e-14)
     if not full_graph:  # AST cannot differentiate this loop, even with Paddle's own operators in it
-        np.testing.assert_allclose(dynamic(function, [x], np.ones(1))[1], [log**2 + 1.5 * log], 1e-14)
+        np.testing.assert_allclose(
+            dynamic(function, [x], np.ones(1))[1], [log**2 + 1.5 * log], 1e-14
+        )
 
 
 @pytest.mark.parametrize("run", [dynamic, ast, sot])

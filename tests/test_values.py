@@ -1,5 +1,8 @@
 """Forward results against the oracles."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -45,6 +48,14 @@ def test_special_values(op, dtype, run, path):
 def test_hard_regions(op, dtype, path):
     operands = op.hard(dtype, 5000)
     op.check(dynamic(op, operands), operands, path)
+
+
+@rows(lambda row: row.bounds)
+@each_float
+def test_the_worst_inputs_that_the_sweep_has_found(op, dtype, path):
+    found = json.loads(Path(__file__).with_name("worst_inputs.json").read_text())[f"{op} {dtype}"]
+    operands = array([[float.fromhex(value) for value in point] for point in found], dtype).T
+    op.check(dynamic(op, list(operands)), list(operands), path)
 
 
 @rows(lambda row: row.derivatives)

@@ -31,8 +31,12 @@ def main() -> int:
     failed = not hot
     for isa, width in VECTOR_BYTES.items():
         report = report_of(Path(sys.argv[1]), isa)
-        done = Counter(re.findall(rf"loops\.cc:(\d+):\d+: .* vectorized using {width} byte", report))
-        missed = Counter(re.findall(r"loops\.cc:(\d+):\d+: missed: couldn't vectorize loop", report))
+        done = Counter(
+            re.findall(rf"loops\.cc:(\d+):\d+: .* vectorized using {width} byte", report)
+        )
+        missed = Counter(
+            re.findall(r"loops\.cc:(\d+):\d+: missed: couldn't vectorize loop", report)
+        )
         for line in map(str, hot):
             print(f"{isa}: loops.cc:{line}: {done[line]} vectorised, {missed[line]} not")
             failed |= missed[line] > 0 or done[line] == 0

@@ -26,14 +26,16 @@ constexpr bool kOffersShortcut = false;
 template <class Op>
 constexpr bool kOffersShortcut<Op, PN_VALUE, decltype(void(Op::shortcut(0.0, 0.0)))> = true;
 template <class Op>
-constexpr bool kOffersShortcut<Op, PN_GRAD_X, decltype(void(Op::shortcut_grad_x(0.0, 0.0, 0.0)))> = true;
+constexpr bool kOffersShortcut<Op, PN_GRAD_X, decltype(void(Op::shortcut_grad_x(0.0, 0.0, 0.0)))> =
+    true;
 
 template <class Op, class F, class = void>
 struct OperatorFor {
   using Type = Op;
 };
 template <class Op, class F>
-struct OperatorFor<Op, F, std::enable_if_t<sizeof(typename F::Bits) == 2, std::void_t<typename Op::ForHalf>>> {
+struct OperatorFor<
+    Op, F, std::enable_if_t<sizeof(typename F::Bits) == 2, std::void_t<typename Op::ForHalf>>> {
   using Type = typename Op::ForHalf;
 };
 

@@ -37,10 +37,14 @@ void add_block(const Job& job, const void* terms, int64_t first, int count, Sum*
 }
 
 // Blocks serve the buffers, and limit what one unusual operand costs a shortcut.
-bool needs_blocks(const Job& job) {
+int64_t block_size(const Job& job) {
+  // Converting a half type is a pass of its own. Only short ones overlap with the arithmetic.
+  if (job.loops.widen) return kBlock / 4;
   const auto is_broadcast = [&](const Layout& input) { return input.count != job.plan.positions; };
-  return job.sums || job.loops.widen || job.loops.has_shortcut ||
-         std::any_of(job.plan.inputs, job.plan.inputs + job.loops.input_count, is_broadcast);
+  const bool buffered =
+      job.sums ||
+      std::any_of(job.plan.inputs, job.plan.inputs + job.loops.input_count, is_broadcast);
+  return buffered || job.loops.has_shortcut ? kBlock : kTaskPositions;
 }
 
 void run_task(void* state, int64_t task) {
@@ -55,7 +59,7 @@ void run_task(void* state, int64_t task) {
   alignas(64) char results[kBlock * sizeof(double)];
 
   const int64_t end = std::min((task + 1) * job.task_positions, job.plan.positions);
-  const int64_t block = needs_blocks(job) ? kBlock : kTaskPositions;
+  const int64_t block = block_size(job);
   for (int64_t first = task * job.task_positions; first < end; first += block) {
     const int count = int(std::min(block, end - first));
     const void* inputs[PN_MAX_INPUTS];

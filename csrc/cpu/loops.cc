@@ -12,9 +12,10 @@ namespace pn {
 namespace {
 
 template <class K, class T>
-__attribute__((noinline)) bool try_shortcut(const T* x, const T* y, const T* g, T* __restrict out, int count) {
+__attribute__((noinline)) bool try_shortcut(const T* x, const T* y, const T* g, T* __restrict out,
+                                            int count) {
   BitsOf<T> doubt = 0;
-  for (int i = 0; i < count; ++i) {  // hot
+  for (int i = 0; i < count; ++i) {                        // hot
     Shortcut<T> shortcut = K::shortcut(x[i], y[i], g[i]);  // GCC vectorises no const here
     out[i] = shortcut.value;
     doubt = larger(doubt, shortcut.doubt);
@@ -70,7 +71,8 @@ void narrow_each(const void* from, void* to, int count) {
   int i = 0;
 #if defined(__AVX512F__)
   for (; std::is_same_v<F, Float16> && i + 16 <= count; i += 16) {
-    const __m256i halves = _mm512_maskz_cvtps_ph(kAllLanes, _mm512_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
+    const __m256i halves =
+        _mm512_maskz_cvtps_ph(kAllLanes, _mm512_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), halves);
   }
 #elif defined(__F16C__)

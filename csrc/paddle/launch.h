@@ -42,13 +42,13 @@ inline void check_operands(int op, const Tensor& x, const Tensor& y) {
   const char* const name = kOperatorNames[op];
   for (const Tensor* operand : {&x, &y}) {
     if (!operand->is_dense_tensor() || (operand->numel() != 0 && !operand->initialized())) {
-      PN_THROW(InvalidArgument, "%s: an operand is not a dense tensor that holds data", name);
+      PN_THROW(InvalidArgument, "%s(): an operand is not a dense tensor that holds data", name);
     }
   }
-  if (x.dtype() != y.dtype()) PN_THROW(InvalidArgument, "%s: the operands differ in dtype", name);
+  if (x.dtype() != y.dtype()) PN_THROW(InvalidArgument, "%s(): the operands differ in dtype", name);
   if (!broadcastable(x.dims(), y.dims())) {
-    PN_THROW(InvalidArgument, "%s: shapes [%s] and [%s] do not broadcast", name, x.dims().to_str(),
-             y.dims().to_str());
+    PN_THROW(InvalidArgument, "%s(): shapes [%s] and [%s] do not broadcast", name,
+             x.dims().to_str(), y.dims().to_str());
   }
 }
 
@@ -68,7 +68,7 @@ inline Tensor compute(int op, pn_part part, std::initializer_list<const Tensor*>
     if (placed->numel() == 0) placed = input;
     if (input->dtype() != first->dtype() ||
         (input->numel() != 0 && input->place() != placed->place())) {
-      PN_THROW(InvalidArgument, "%s: the tensors differ in dtype or device", kOperatorNames[op]);
+      PN_THROW(InvalidArgument, "%s(): the tensors differ in dtype or device", kOperatorNames[op]);
     }
     // Paddle does this itself, but not for a double gradient.
     if (input->numel() != 0 && !dense(*input).meta().is_contiguous()) {
@@ -81,7 +81,7 @@ inline Tensor compute(int op, pn_part part, std::initializer_list<const Tensor*>
   Tensor result = allocate(dims, dtype, place);
   call.output = describe(result);
   if (const char* error = run_on(place, call)) {
-    PN_THROW(InvalidArgument, "%s: %s", kOperatorNames[op], error);
+    PN_THROW(InvalidArgument, "%s(): %s", kOperatorNames[op], error);
   }
   return result;
 }

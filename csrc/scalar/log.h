@@ -15,7 +15,7 @@ struct Reduced {
   T k, f, b;
 };
 
-// |lo| is below 1/70 of |hi|, and their sum is within a fifth of an ULP of the truth.
+// lo is a small correction to hi. Their sum is good to a fraction of an ULP.
 template <class T>
 struct Log {
   T hi, lo;
@@ -90,7 +90,7 @@ PN_FUNCTION Series<T> series(Reduced<T> r) {
   return {u, fused(-u, half, fused(-u, r.b, r.f)), inverse, u * square, log_series(square)};
 }
 
-// A half type has no use for lo: hi alone is within a thousandth of its ULP.
+// A half type has no use for lo: hi alone is far closer than its ULP.
 template <bool kForHalf = false, class T>
 PN_FUNCTION Log<T> log_of(Reduced<T> r) {
   // ln 2 in two parts; the first has so few bits that its product with any k is exact.

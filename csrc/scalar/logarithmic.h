@@ -185,8 +185,8 @@ struct RelEntr : Divergence {
   template <class T>
   static PN_FUNCTION Shortcut<T> shortcut(T x, T y) {
     const T result = plain_product(x, log_of(reduce_normal(x, y)));
-    const BitsOf<T> operands = larger(Shortcut<T>::doubt_of_argument(x, false),
-                                      Shortcut<T>::doubt_of_argument(y, false));
+    const BitsOf<T> operands =
+        larger(Shortcut<T>::doubt_of_argument(x, false), Shortcut<T>::doubt_of_argument(y, false));
     const BitsOf<T> doubt = larger(operands, Shortcut<T>::doubt_of_size(result, x == y));
     return {pick(is_masked(x, y), T(0), result), pick(is_masked(x, y), BitsOf<T>(0), doubt)};
   }

@@ -1,5 +1,6 @@
 """Dtypes, by name: their groups, their promotion, and the rounding of a number to one."""
 
+import functools
 import math
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -67,20 +68,23 @@ def promote(a: str, b: str) -> str:
 
 def round_to(dtype: str, number: Any) -> float:
     """The nearest value of `dtype` to a real number of any size or precision, ties to even."""
-    target = FORMATS[dtype]
-    # float8_e4m3fn has no infinity. Its largest value keeps the direction, where a NaN would not.
-    overflow = target.max if dtype == "float8_e4m3fn" else math.inf
     if isinstance(number, np.generic) and not isinstance(number, np.longdouble):
         number = number.item()
     if number == 0 or number != number:
         return float(number)
-
-    if abs(number) == math.inf:
-        size = overflow
-    else:
-        numerator, denominator = abs(number).as_integer_ratio()
-        exponent = max(numerator.bit_length() - denominator.bit_length(), target.min_exponent)
-        gap = Fraction(2) ** (exponent - target.fraction_bits)
-        rounded = round(Fraction(numerator, denominator) / gap) * gap
-        size = float(rounded) if rounded <= target.max else overflow
+    size = _round_positive(dtype, abs(number))
     return size if number > 0 else -size
+
+
+@functools.lru_cache(typed=True)
+def _round_positive(dtype: str, number: Any) -> float:
+    target = FORMATS[dtype]
+    # float8_e4m3fn has no infinity. Its largest value keeps the direction, where a NaN would not.
+    overflow = target.max if dtype == "float8_e4m3fn" else math.inf
+    if number == math.inf:
+        return overflow
+    numerator, denominator = number.as_integer_ratio()
+    exponent = max(numerator.bit_length() - denominator.bit_length(), target.min_exponent)
+    gap = Fraction(2) ** (exponent - target.fraction_bits)
+    rounded = round(Fraction(numerator, denominator) / gap) * gap
+    return float(rounded) if rounded <= target.max else overflow

@@ -85,7 +85,8 @@ class Operator:
     def _is_plain(self, x: Any, y: Any) -> bool:
         """Whether the general route would call the native operator on `x` and `y` as they are.
 
-        That route costs several times as much as the call itself does on small tensors.
+        That route costs several times as much as the call itself does on small tensors. The
+        operator checks the shapes itself.
         """
         return bool(
             isinstance(x, Tensor)
@@ -98,15 +99,9 @@ class Operator:
             and x.is_dense()
             and y.is_dense()
             and (dtype := x.dtype) in self._plain_dtypes
+            and ((other := y.dtype) is dtype or other == dtype)
             and x.place.is_cpu_place()
-            and (
-                x is y
-                or (
-                    ((other := y.dtype) is dtype or other == dtype)
-                    and x.shape == y.shape
-                    and y.place.is_cpu_place()
-                )
-            )
+            and y.place.is_cpu_place()
         )
 
     def prepare(self, *operands: Any, function: str = "") -> list[Tensor]:

@@ -87,7 +87,9 @@ def tracing_for_elsewhere() -> bool:
         return False
     for_here = _in_to_static and _in_to_static()
     # SOT first traces each call alone, to learn the shape of its result.
-    return tracing_to_save() or not (for_here or _called_from("paddle.jit.sot.infer_meta", "infer_meta"))
+    return tracing_to_save() or not (
+        for_here or _called_from("paddle.jit.sot.infer_meta", "infer_meta")
+    )
 
 
 def tracing_for_onnx() -> bool:

@@ -21,7 +21,9 @@ rates = rng.uniform(0.5, 2, (4, 3)).astype("f4")
 class Poisson(paddle.nn.Layer):
     def __init__(self):
         super().__init__()
-        self.rate = self.create_parameter([3], default_initializer=paddle.nn.initializer.Assign(rates[0]))
+        self.rate = self.create_parameter(
+            [3], default_initializer=paddle.nn.initializer.Assign(rates[0])
+        )
 
     def forward(self, x):
         return pn.xlogy(x, self.rate).mean()
@@ -74,7 +76,9 @@ def sharded(backend):
     exact = [(pn.signbit(x), np.signbit(counts)), (pn.nextafter(x, y), np.nextafter(counts, rates))]
     for result, expected in exact:
         # Paddle has no sharding rules for the operators of these portable forms.
-        assert_sharded(result if backend == "native" else dist.reshard(result, mesh, ROWS), expected)
+        assert_sharded(
+            result if backend == "native" else dist.reshard(result, mesh, ROWS), expected
+        )
 
 
 def second_order_raises():

@@ -72,4 +72,6 @@ def log1p(y: Tensor) -> Tensor:
     excess = where(is_positive_finite(total), (total - one - y) / total, 0.0)
     large = y.abs() > number(y, 2.0 ** (-format_of(y).fraction_bits // 2 - 2))
     series = detached(y - y * y * number(y, 0.5))
-    return where(large, rough - detached(excess), with_gradient_of(where(large, 0.0, rough), series))
+    return where(
+        large, rough - detached(excess), with_gradient_of(where(large, 0.0, rough), series)
+    )

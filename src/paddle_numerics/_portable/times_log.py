@@ -62,7 +62,9 @@ def _amplified(zero: Tensor) -> Tensor:
     return zero * largest * largest * largest
 
 
-def _complex_times_log(x_re: Tensor, x_im: Tensor, y_re: Tensor, y_im: Tensor, offset: float) -> Tensor:
+def _complex_times_log(
+    x_re: Tensor, x_im: Tensor, y_re: Tensor, y_im: Tensor, offset: float
+) -> Tensor:
     is_zero = equals(x_re, 0.0) & equals(x_im, 0.0)
     is_nan = paddle.isnan(y_re) | paddle.isnan(y_im)
     at_pole = equals(y_re, 0.0 - offset) & equals(y_im, 0.0)
