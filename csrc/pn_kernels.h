@@ -87,10 +87,10 @@ PN_EXPORT int pn_cpu_best_isa(void);
 PN_EXPORT const char* pn_cpu_isa_name(int isa);
 PN_EXPORT const char* pn_cpu_run(const pn_call* call, int isa, pn_parallel_for run);
 
-// In the CUDA library. Pointers are to memory of `device`. The work is queued on
+// In the CUDA library. Pointers are to memory of the current device. The work is queued on
 // `stream`, and needs `workspace` to hold pn_cuda_workspace_bytes(call) until it has run.
 PN_EXPORT size_t pn_cuda_workspace_bytes(const pn_call* call);
-PN_EXPORT const char* pn_cuda_run(const pn_call* call, void* workspace, int device, void* stream);
+PN_EXPORT const char* pn_cuda_run(const pn_call* call, void* workspace, void* stream);
 
 #ifdef __cplusplus
 }

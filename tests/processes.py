@@ -11,10 +11,10 @@ ROOT = Path(__file__).parent.parent
 IMPORTS = "import numpy as np, paddle, paddle_numerics as pn\n"
 
 
-def start(*arguments, python=sys.executable, cwd=ROOT, **variables):
+def start(*arguments, cwd=ROOT, **variables):
     environment = {**os.environ, **variables}
     return subprocess.Popen(
-        [python, *map(str, arguments)],
+        [sys.executable, *map(str, arguments)],
         env={name: str(value) for name, value in environment.items() if value is not None},
         cwd=cwd,
         stdout=subprocess.PIPE,

@@ -152,7 +152,8 @@ def test_a_paddle_that_lacks_the_private_apis():
         """
 import paddle
 del paddle._C_ops._run_custom_op, paddle.base.core.load_op_meta_info_and_register_op
-del paddle.jit.marker.unified, paddle.jit.marker.force_dynamic, paddle.jit.api._register_save_pre_hook
+del paddle.jit.marker.unified, paddle.jit.marker.force_dynamic
+del paddle.jit.api._register_save_pre_hook
 """
         + IMPORTS
     )

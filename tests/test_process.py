@@ -20,7 +20,8 @@ def test_a_missing_or_old_paddle(paddle, message):
 def test_the_import_changes_nothing_and_builds_nothing(tmp_path):
     code = """
     import paddle
-    owners = [paddle, paddle.tensor, paddle.tensor.math, paddle.special, paddle.Tensor, paddle.pir.Value]
+    owners = [paddle, paddle.tensor, paddle.tensor.math, paddle.special]
+    owners += [paddle.Tensor, paddle.pir.Value]
     before = [dict(vars(owner)) for owner in owners]
     import paddle_numerics
     assert [dict(vars(owner)) for owner in owners] == before

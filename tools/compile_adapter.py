@@ -1,5 +1,5 @@
 """Compiles the adapter, or with "cuda" its CUDA branch, against the installed Paddle's headers,
-by the very commands that run on first use, but with warnings as errors."""
+by the very commands that run on first use. The adapter's warnings are errors here."""
 
 import os
 import sys

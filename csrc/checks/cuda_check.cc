@@ -41,7 +41,7 @@ void compare(const Case<K, F>& c, cudaStream_t stream) {
         cudaMemcpyAsync(tensor.data, array.data(), array.bytes, cudaMemcpyDefault, stream));
   }
   const DeviceMemory workspace(pn_cuda_workspace_bytes(&call));
-  require_success(pn_cuda_run(&call, workspace.data(), 0, stream));
+  require_success(pn_cuda_run(&call, workspace.data(), stream));
   require_cuda(cudaStreamSynchronize(stream));
   require_cuda(
       cudaMemcpy(c.output().data(), call.output.data, c.output().bytes, cudaMemcpyDefault));
@@ -99,7 +99,7 @@ void print_bandwidths(cudaStream_t stream) {
     const int read = operands + (call.part != PN_VALUE);
     const double bytes = count * (read * sizeof(typename C::Stored) + sizeof(typename C::Result));
     const double speed =
-        bandwidth(bytes, stream, [&] { require_success(pn_cuda_run(&call, nullptr, 0, stream)); });
+        bandwidth(bytes, stream, [&] { require_success(pn_cuda_run(&call, nullptr, stream)); });
     printf("%-13s %-14s %-8s %6.0f GB/s %4.0f%%\n", name, parts[call.part], dtypes[call.dtype],
            speed, 100 * speed / copy);
   });

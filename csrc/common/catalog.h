@@ -20,7 +20,6 @@ PN_FUNCTION T unless_unused(T weight, T term) {
   return pick(weight == 0, T(0), term);
 }
 
-// What an operator may offer, and need not.
 template <class Op, int kPart, class = void>
 constexpr bool kOffersShortcut = false;
 template <class Op>
@@ -28,16 +27,6 @@ constexpr bool kOffersShortcut<Op, PN_VALUE, decltype(void(Op::shortcut(0.0, 0.0
 template <class Op>
 constexpr bool kOffersShortcut<Op, PN_GRAD_X, decltype(void(Op::shortcut_grad_x(0.0, 0.0, 0.0)))> =
     true;
-
-template <class Op, class F, class = void>
-struct OperatorFor {
-  using Type = Op;
-};
-template <class Op, class F>
-struct OperatorFor<
-    Op, F, std::enable_if_t<sizeof(typename F::Bits) == 2, std::void_t<typename Op::ForHalf>>> {
-  using Type = typename Op::ForHalf;
-};
 
 template <class Op, int kPart, class T>
 struct ArithmeticKernel {
@@ -92,7 +81,8 @@ bool visit_part(int part, Visitor& visitor) {
   if constexpr (kKind != PN_DIFFERENTIABLE) {
     if constexpr (Op::template kTakes<F>) return part == PN_VALUE && found(BitsKernel<Op, F>());
   } else if constexpr (F::kIsFloat && sizeof(typename F::Bits) > 1) {
-    using Chosen = typename OperatorFor<Op, F>::Type;
+    using Chosen =
+        std::conditional_t<sizeof(typename F::Bits) == 2, typename ForHalf<Op>::Type, Op>;
     switch (part) {
 #define PN_CASE(part) \
   case part:          \

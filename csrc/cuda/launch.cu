@@ -33,12 +33,8 @@ struct Launch {
 
 size_t pn_cuda_workspace_bytes(const pn_call* call) { return pn::workspace_bytes(*call); }
 
-const char* pn_cuda_run(const pn_call* call, void* workspace, int device, void* stream) {
-  int previous = device;
-  pn::Launch launch = {static_cast<cudaStream_t>(stream), cudaGetDevice(&previous)};
-  if (launch.status == cudaSuccess && previous != device) launch.status = cudaSetDevice(device);
-  const char* const error = pn::schedule(*call, workspace, launch);
-  if (previous != device) cudaSetDevice(previous);
-  if (error) return error;
+const char* pn_cuda_run(const pn_call* call, void* workspace, void* stream) {
+  pn::Launch launch = {static_cast<cudaStream_t>(stream), cudaSuccess};
+  if (const char* error = pn::schedule(*call, workspace, launch)) return error;
   return launch.status == cudaSuccess ? nullptr : cudaGetErrorString(launch.status);
 }

@@ -10,6 +10,7 @@
 #endif
 
 #include "paddle/allocate.h"
+#include "paddle/cuda_branch.h"
 
 namespace pn {
 
@@ -25,7 +26,7 @@ inline void parallel_for(pn_task task, void* state, int64_t count) {
   for (int64_t index = 0; index < count; ++index) task(state, index);
 }
 
-inline const char* run_on(const phi::Place& place, const pn_call& call) {
+inline const char* run_on(const phi::Place& place, const pn_call& call, const Tensor& result) {
   if (place.GetType() == phi::AllocationType::CPU) {
     static const int isa = pn_cpu_best_isa();
     return pn_cpu_run(&call, isa, parallel_for);
@@ -34,7 +35,7 @@ inline const char* run_on(const phi::Place& place, const pn_call& call) {
   void* const run = dlsym(RTLD_DEFAULT, "pn_run_on_paddle_stream");
   if (!run)
     return "the CUDA kernels are not loaded; run this under paddle_numerics.backend('native')";
-  return reinterpret_cast<decltype(&pn_run_on_paddle_stream)>(run)(&call, &place);
+  return reinterpret_cast<decltype(&pn_run_on_paddle_stream)>(run)(&call, &result);
 }
 
 // Python checks all this too, but a saved model comes here without it.
@@ -79,8 +80,9 @@ inline Tensor compute(int op, pn_part part, std::initializer_list<const Tensor*>
   }
   const phi::Place place = place_of(*placed);
   Tensor result = allocate(dims, dtype, place);
+  if (result.numel() == 0) return result;
   call.output = describe(result);
-  if (const char* error = run_on(place, call)) {
+  if (const char* error = run_on(place, call, result)) {
     PN_THROW(InvalidArgument, "%s(): %s", kOperatorNames[op], error);
   }
   return result;

@@ -13,10 +13,6 @@
 // Any other kind of exception aborts the process, as does one thrown outside a kernel.
 #define PN_THROW(kind, ...) PADDLE_THROW(common::errors::kind(__VA_ARGS__))
 
-// In the CUDA library, which is loaded after the adapter and only on request.
-extern "C" PN_EXPORT const char* pn_run_on_paddle_stream(const pn_call* call,
-                                                         const phi::Place* place);
-
 namespace pn {
 
 using paddle::Tensor;

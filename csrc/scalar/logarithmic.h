@@ -83,8 +83,6 @@ struct TimesLog {
 
 template <bool kForHalf>
 struct XlogyFor : TimesLog<XlogyFor<kForHalf>> {
-  using ForHalf = XlogyFor<true>;
-
   template <class T>
   static PN_FUNCTION T argument(T y) {
     return y;
@@ -104,6 +102,16 @@ struct XlogyFor : TimesLog<XlogyFor<kForHalf>> {
 };
 
 using Xlogy = XlogyFor<false>;
+
+// The form of an operator that serves the half types, which may be a cheaper one.
+template <class Op>
+struct ForHalf {
+  using Type = Op;
+};
+template <>
+struct ForHalf<Xlogy> {
+  using Type = XlogyFor<true>;
+};
 
 struct Xlog1py : TimesLog<Xlog1py> {
   template <class T>

@@ -60,10 +60,10 @@ def _compiler() -> list[str]:
     )
 
 
-def _nvcc() -> Path:
+def _nvcc() -> str:
     home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     if found := shutil.which("nvcc") or shutil.which("nvcc", path=f"{home}/bin"):
-        return Path(found).resolve()
+        return found
     raise BuildError("nvcc was not found. Install the CUDA toolkit, or set CUDA_HOME")
 
 
@@ -89,13 +89,6 @@ def _announce(what: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def _compile_flags() -> list[object]:
-    return [
-        *("-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-c"),
-        *("-I", kernels_folder(), "-isystem", paddle.sysconfig.get_include()),
-    ]
-
-
 def _paddle_link_flags() -> list[str]:
     # There is no run-time search path: the libraries are loaded first, and are found by name. A
     # cached build therefore serves every environment that has the same Paddle.
@@ -110,7 +103,11 @@ def build_adapter(library: Path) -> None:
     source = kernels_folder() / "paddle" / "adapter.cc"
     # Only Paddle's OpenMP is linked. The compiler's own would hang in a forked worker.
     threads = OPENMP.exists()
-    _run(*compiler, *_compile_flags(), *["-fopenmp"] * threads, source, "-o", compiled)
+    _run(
+        *(*compiler, "-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", *["-fopenmp"] * threads),
+        *("-I", kernels_folder(), "-isystem", paddle.sysconfig.get_include()),
+        *("-c", source, "-o", compiled),
+    )
     _run(
         *(*compiler, compiled, "-o", library, *_paddle_link_flags(), *["-liomp5"] * threads),
         *("-L", kernels_folder(), "-lpn_kernels", "-ldl", "-Wl,-z,now", "-Wl,--no-undefined"),
@@ -124,20 +121,26 @@ def cuda_architectures() -> list[str]:
     return [f"-gencode=arch=compute_{code},code=sm_{code}" for code in sorted(found)]
 
 
+def _run_nvcc(*arguments: object) -> None:
+    # nvcc takes a bare program, and finds one itself if CXX is more than that.
+    compiler = _compiler()
+    host = ["-ccbin", *compiler] if len(compiler) == 1 else []
+    _run(
+        *(_nvcc(), *host, *CUDA_FLAGS, "-Xcompiler=-fPIC,-fvisibility=hidden"),
+        *("-I", kernels_folder(), *arguments),
+    )
+
+
 def compile_cuda_branch(compiled: Path) -> None:
-    toolkit = _nvcc().parent.parent / "include"
-    source = kernels_folder() / "paddle" / "cuda_branch.cc"
-    flags = (*_compile_flags(), "-DPADDLE_WITH_CUDA", "-isystem", toolkit)
-    _run(*_compiler(), *flags, source, "-o", compiled)
+    headers = ("-DPADDLE_WITH_CUDA", "-isystem", paddle.sysconfig.get_include())
+    _run_nvcc(*headers, "-c", kernels_folder() / "paddle" / "cuda_branch.cc", "-o", compiled)
 
 
 def build_cuda(library: Path) -> None:
-    nvcc, branch = _nvcc(), library.with_suffix(".o")
-    _announce("the CUDA kernels")
+    branch = library.with_suffix(".o")
     compile_cuda_branch(branch)
-    _run(
-        *(nvcc, *CUDA_FLAGS, *cuda_architectures(), "-ccbin", _compiler()[-1]),
-        *("-Xcompiler=-fPIC,-fvisibility=hidden", "-Xlinker=--exclude-libs,ALL,-z,now"),
-        *("-I", kernels_folder(), kernels_folder() / "cuda" / "launch.cu", branch),
-        *("-o", library, *_paddle_link_flags()),
+    _announce("the CUDA kernels")
+    _run_nvcc(
+        *(*cuda_architectures(), kernels_folder() / "cuda" / "launch.cu", branch, "-o", library),
+        *(*_paddle_link_flags(), "-Xlinker=--exclude-libs,ALL,-z,now"),
     )
