@@ -196,6 +196,17 @@ def test_second_order_inside_a_graph_raises(op, path):
         ast(slope, [np.array([0.7]), np.array([2.0])], np.ones(1), wanted=0)
 
 
+@each_front_end
+def test_a_dynamic_tensor_from_outside_the_graph(full_graph, path):
+    outside = [tensor([2.0], grad=True)]
+
+    def model(y):
+        return pn.xlogy(*outside, y)
+
+    compiled(model, full_graph)(tensor([0.5])).backward()
+    assert_close(outside[0].grad, np.log(wide([0.5])), 2)
+
+
 def test_the_default_compiler_settings(path):
     def model(x, y):
         return pn.rel_entr(x, y)

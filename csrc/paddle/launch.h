@@ -5,12 +5,11 @@
 
 #include <initializer_list>
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 #include "paddle/allocate.h"
 #include "paddle/cuda_branch.h"
+
+// Not from <omp.h>, which clang ships separately.
+extern "C" int omp_get_max_threads();
 
 namespace pn {
 

@@ -105,7 +105,7 @@ class Operator:
         )
 
     def prepare(self, *operands: Any, function: str = "") -> list[Tensor]:
-        named = dict(zip(self._parameters, operands, strict=True))
+        named = dict(zip(self._parameters, map(_paddle.captured, operands), strict=True))
         promotes = self._differentiable or len(operands) == 2
         return prepare(function or self.name, named, self._dtypes, promotes=promotes)
 

@@ -32,6 +32,9 @@ run_operator = _find("paddle._C_ops", "_run_custom_op")
 # Tells a graph of to_static, which runs here, from a static program, which may run anywhere.
 _in_to_static = _find("paddle.base.dygraph.base", "in_to_static_mode")
 
+# What Paddle's own operators do with a dynamic tensor that reaches a graph of to_static.
+_into_value = _find("paddle.pir.core", "_convert_into_value", for_native=False)
+
 # The only moment at which a hook can let go of a tensor without making a reference cycle.
 after_backward = _find("paddle.base.core", "eager._add_backward_final_hook")
 
@@ -65,6 +68,12 @@ def dynamic_only(function: _Function) -> _Function:
     if _force_dynamic:
         _force_dynamic(function)
     return function
+
+
+def captured(operand: Any) -> Any:
+    """Under to_static, a dynamic tensor as a value of the graph. Anything else as it is."""
+    tracing = not paddle.in_dynamic_mode() and _in_to_static and _in_to_static()
+    return _into_value(operand) if tracing and _into_value else operand
 
 
 def _called_from(module: str, function: str) -> bool:

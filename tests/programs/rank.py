@@ -81,6 +81,16 @@ def sharded(backend):
         )
 
 
+def partial_sums_are_completed_first():
+    columns, rows = distribute(rates.T, [dist.Shard(1)], grad=False), distribute(rates, ROWS, grad=False)
+    product = rates.T @ rates
+    for result, expected in [
+        (pn.entr(columns @ rows), -product * np.log(product)),
+        (pn.xlogy(2, columns @ rows), 2 * np.log(product)),
+    ]:
+        np.testing.assert_allclose(dist.reshard(result, mesh, WHOLE)._local_value(), expected, 1e-5)
+
+
 def second_order_raises():
     y = distribute(rates, ROWS)
     with pytest.raises(Exception, match=r"first gradients only|can not be inplaced"):
@@ -92,6 +102,7 @@ for backend in ("native", "portable"):
         print(backend, flush=True)
         data_parallel()
         sharded(backend)
+        partial_sums_are_completed_first()
         second_order_raises()
 dist.barrier()
 print("finished")
