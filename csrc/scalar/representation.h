@@ -73,8 +73,8 @@ struct Spacing {
     const Bits exponent = Bits(size) >> F::kFractionBits;
     const bool normal = exponent > F::kFractionBits;
     const Bits shift = pick(any(normal, exponent == 0), Bits(0), Bits(exponent - 1));
-    Bits gap =
-        pick(normal, Bits((exponent - F::kFractionBits) << F::kFractionBits), single_bit(shift));
+    Bits gap = pick(normal, Bits(Bits(exponent - F::kFractionBits) << F::kFractionBits),
+                    single_bit(shift));
     gap = pick(size == Signed<F>(F::kTop - 1), Bits(F::kTop), gap);
     // As in NumPy, -0 has the gap of +0.
     gap |= pick(size == 0, Bits(0), Bits(x & F::kSign));
