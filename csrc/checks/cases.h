@@ -123,7 +123,9 @@ class Generator {
       const int64_t extent = kExtents[below(std::size(kExtents))];
       if (count * extent > 6000) continue;
       count *= extent;
-      shape.insert(shape.begin() + below(shape.size() + 1), below(80) ? extent : 0);
+      // Drawn apart, as compilers evaluate arguments in different orders.
+      const int64_t place = below(shape.size() + 1);
+      shape.insert(shape.begin() + place, below(80) ? extent : 0);
     }
     return shape;
   }
