@@ -133,7 +133,7 @@ def _run_nvcc(*arguments: object) -> None:
 
 def compile_cuda_branch(compiled: Path) -> None:
     headers = ("-DPADDLE_WITH_CUDA", "-isystem", paddle.sysconfig.get_include())
-    _run_nvcc(*headers, "-c", kernels_folder() / "paddle" / "cuda_branch.cc", "-o", compiled)
+    _run_nvcc(*headers, "-c", kernels_folder() / "paddle" / "cuda_branch.cu", "-o", compiled)
 
 
 def build_cuda(library: Path) -> None:
