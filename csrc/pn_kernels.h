@@ -58,7 +58,7 @@ enum pn_dtype {
 
 enum pn_isa { PN_BASELINE, PN_AVX2, PN_AVX512, PN_ISA_COUNT };
 
-enum { PN_MAX_RANK = 9, PN_MAX_INPUTS = 5 };
+enum { PN_MAX_RANK = 9, PN_MAX_INPUTS = 5, PN_MAX_CALLS = 3 };
 
 // Dense and row-major.
 typedef struct {
@@ -85,7 +85,8 @@ typedef void (*pn_parallel_for)(pn_task task, void* state, int64_t count);
 // The best instruction set of this CPU. Every lower one runs too, and gives the same bits.
 PN_EXPORT int pn_cpu_best_isa(void);
 PN_EXPORT const char* pn_cpu_isa_name(int isa);
-PN_EXPORT const char* pn_cpu_run(const pn_call* call, int isa, pn_parallel_for run);
+// Several calls share their inputs, which are then fetched from memory only once.
+PN_EXPORT const char* pn_cpu_run(const pn_call* calls, int count, int isa, pn_parallel_for run);
 
 // In the CUDA library. Pointers are to memory of the current device. The work is queued on
 // `stream`, and needs `workspace` to hold pn_cuda_workspace_bytes(call) until it has run.

@@ -28,7 +28,7 @@ class DeviceMemory {
 
 template <class K, class F>
 void compare(const Case<K, F>& c, cudaStream_t stream) {
-  require_success(pn_cpu_run(&c.call, pn_cpu_best_isa(), nullptr));
+  require_success(pn_cpu_run(&c.call, 1, pn_cpu_best_isa(), nullptr));
   const auto expected = c.take_results();
 
   pn_call call = c.call;

@@ -80,15 +80,23 @@ void check(const Case<K, F>& c, int64_t threads, uint64_t& checksum) {
   for (const auto result : expected) checksum = (checksum ^ result) * 0x100000001b3;
 
   for (int isa = 0; isa <= pn_cpu_best_isa(); ++isa) {
-    require_success(pn_cpu_run(&c.call, isa, nullptr));
+    require_success(pn_cpu_run(&c.call, 1, isa, nullptr));
     c.require_equal(c.take_results(), expected, pn_cpu_isa_name(isa));
   }
 
   set_float_mode(kHostileMode);
-  require_success(pn_cpu_run(&c.call, pn_cpu_best_isa(), backwards));
+  require_success(pn_cpu_run(&c.call, 1, pn_cpu_best_isa(), backwards));
   require_success(float_mode() == kHostileMode ? nullptr : "the float mode was not restored");
   set_float_mode(kDefaultFloatMode);
   c.require_equal(c.take_results(), expected, "flush-to-zero, tasks backwards");
+
+  const Array twin(c.output().shape, sizeof(expected[0]), 0);
+  pn_call together[] = {c.call, c.call};
+  together[0].output = twin.tensor();
+  require_success(pn_cpu_run(together, 2, pn_cpu_best_isa(), nullptr));
+  c.require_equal(c.take_results(), expected, "the second of two calls");
+  memcpy(c.output().data(), twin.data(), twin.bytes);
+  c.require_equal(c.take_results(), expected, "the first of two calls");
 
   const Array workspace({int64_t(workspace_bytes(c.call))}, 1, 0);
   SimulatedGrid grid = {threads};
@@ -107,7 +115,7 @@ void check_that_bad_calls_are_refused() {
   };
   SimulatedGrid grid = {1};
   for (const pn_call& call : calls) {
-    const bool refused = pn_cpu_run(&call, 0, nullptr) && schedule(call, nullptr, grid);
+    const bool refused = pn_cpu_run(&call, 1, 0, nullptr) && schedule(call, nullptr, grid);
     require_success(refused ? nullptr : "a bad call was accepted");
   }
 }

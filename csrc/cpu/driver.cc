@@ -21,8 +21,6 @@ struct Job {
   const pn_call* call;
   Plan plan;
   Loops loops;
-  int64_t task_positions;
-  Sum* sums;  // one set per task; null unless the output is summed
 };
 
 bool is_same_tensor(const pn_tensor& a, const pn_tensor& b) {
@@ -42,15 +40,13 @@ int64_t block_size(const Job& job) {
   if (job.loops.widen) return kBlock / 4;
   const auto is_broadcast = [&](const Layout& input) { return input.count != job.plan.positions; };
   const bool buffered =
-      job.sums ||
+      job.plan.sums() ||
       std::any_of(job.plan.inputs, job.plan.inputs + job.loops.input_count, is_broadcast);
   return buffered || job.loops.has_shortcut ? kBlock : kTaskPositions;
 }
 
-void run_task(void* state, int64_t task) {
-  const Job& job = *static_cast<const Job*>(state);
+void run_range(const Job& job, int64_t begin, int64_t end, Sum* sums) {
   const Loops& loops = job.loops;
-  const DefaultFloatMode mode;
   Reader readers[PN_MAX_INPUTS];
   for (int i = 0; i < loops.input_count; ++i) {
     readers[i].open(job.call->inputs[i].data, job.plan.inputs[i], loops);
@@ -58,17 +54,16 @@ void run_task(void* state, int64_t task) {
   const bool y_is_x = is_same_tensor(job.call->inputs[0], job.call->inputs[1]);
   alignas(64) char results[kBlock * sizeof(double)];
 
-  const int64_t end = std::min((task + 1) * job.task_positions, job.plan.positions);
   const int64_t block = block_size(job);
-  for (int64_t first = task * job.task_positions; first < end; first += block) {
+  for (int64_t first = begin; first < end; first += block) {
     const int count = int(std::min(block, end - first));
     const void* inputs[PN_MAX_INPUTS];
     for (int i = 0; i < loops.input_count; ++i) {
       inputs[i] = i == 1 && y_is_x ? inputs[0] : readers[i].read(first, count);
     }
-    if (job.sums) {
+    if (sums) {
       loops.map(inputs, results, count);
-      add_block(job, results, first, count, job.sums + task * job.plan.output.count);
+      add_block(job, results, first, count, sums);
       continue;
     }
     void* output = static_cast<char*>(job.call->output.data) + first * loops.output_size;
@@ -77,27 +72,48 @@ void run_task(void* state, int64_t task) {
   }
 }
 
-void run_tasks(Job& job, pn_parallel_for run) {
-  const int64_t count = divide_up(job.plan.positions, job.task_positions);
-  if (run && count > 1) return run(run_task, &job, count);
-  for (int64_t task = 0; task < count; ++task) run_task(&job, task);
+// Calls task(index, begin, end) for each stretch of `size` positions.
+template <class Task>
+void run_tasks(int64_t positions, int64_t size, pn_parallel_for run, Task task) {
+  auto run_one = [&](int64_t index) {
+    const DefaultFloatMode mode;
+    task(index, index * size, std::min((index + 1) * size, positions));
+  };
+  const pn_task trampoline = [](void* state, int64_t index) {
+    (*static_cast<decltype(run_one)*>(state))(index);
+  };
+  const int64_t count = divide_up(positions, size);
+  if (run && count > 1) return run(trampoline, &run_one, count);
+  for (int64_t index = 0; index < count; ++index) run_one(index);
 }
 
-const char* run_summed(Job& job, pn_parallel_for run) {
+// The jobs take turns, each on a piece that is still in the cache for the next.
+void run_mapped(const Job* jobs, int count, pn_parallel_for run) {
+  const int64_t piece = count > 1 ? 4 * kBlock : kTaskPositions;
+  run_tasks(jobs->plan.positions, kTaskPositions, run, [&](int64_t, int64_t begin, int64_t end) {
+    for (; begin < end; begin += piece) {
+      for (int i = 0; i < count; ++i)
+        run_range(jobs[i], begin, std::min(begin + piece, end), nullptr);
+    }
+  });
+}
+
+const char* run_summed(const Job& job, pn_parallel_for run) {
   const int64_t positions = job.plan.positions, outputs = job.plan.output.count;
   const int64_t tasks = std::clamp<int64_t>(
       positions / std::max(kTaskPositions, outputs * kMinTermsPerSum), 1, kMaxSumTasks);
   const std::unique_ptr<Sum[]> sums(new (std::nothrow) Sum[tasks * outputs]());
   if (!sums) return "out of memory";
-  job.sums = sums.get();
-  job.task_positions = std::max<int64_t>(divide_up(positions, tasks * kBlock), 1) * kBlock;
-  run_tasks(job, run);
+  const int64_t size = std::max<int64_t>(divide_up(positions, tasks * kBlock), 1) * kBlock;
+  run_tasks(positions, size, run, [&](int64_t task, int64_t begin, int64_t end) {
+    run_range(job, begin, end, sums.get() + task * outputs);
+  });
 
   const DefaultFloatMode mode;
   for (int64_t task = 1; task < tasks; ++task) {
     for (int64_t i = 0; i < outputs; ++i) sums[i] = plus(sums[i], sums[task * outputs + i]);
   }
-  job.loops.store_totals(job.sums, job.call->output.data, outputs);
+  job.loops.store_totals(sums.get(), job.call->output.data, outputs);
   return nullptr;
 }
 
@@ -132,16 +148,24 @@ const char* pn_cpu_isa_name([[maybe_unused]] int isa) {
 #endif
 }
 
-const char* pn_cpu_run(const pn_call* call, int isa, pn_parallel_for run) {
+const char* pn_cpu_run(const pn_call* calls, int count, int isa, pn_parallel_for run) {
   using namespace pn;
   if (isa < 0 || isa > pn_cpu_best_isa()) return "this CPU lacks the instruction set";
-  Job job;
-  job.call = call;
-  if (!find_loops(isa, *call, job.loops)) return "no kernel for this dtype";
-  if (const char* error = make_plan(*call, job.loops.input_count, job.plan)) return error;
-  if (job.plan.sums()) return run_summed(job, run);
-  job.sums = nullptr;
-  job.task_positions = kTaskPositions;
-  run_tasks(job, run);
+  if (count > PN_MAX_CALLS) return "too many calls";
+  Job jobs[PN_MAX_CALLS];
+  int mapped = 0;
+  for (const pn_call* call = calls; call < calls + count; ++call) {
+    Job& job = jobs[mapped];
+    job.call = call;
+    if (!find_loops(isa, *call, job.loops)) return "no kernel for this dtype";
+    if (const char* error = make_plan(*call, job.loops.input_count, job.plan)) return error;
+    if (job.plan.positions != jobs[0].plan.positions) return "the calls differ in their inputs";
+    if (!job.plan.sums()) {
+      ++mapped;
+    } else if (const char* error = run_summed(job, run)) {
+      return error;
+    }
+  }
+  if (mapped > 0) run_mapped(jobs, mapped, run);
   return nullptr;
 }

@@ -8,18 +8,58 @@
 #include <immintrin.h>
 #endif
 
+// No output overlaps an input.
+#ifdef __clang__
+#define PN_INDEPENDENT
+#else
+#define PN_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace pn {
 namespace {
+
+// The hardware's own prefetching falls behind: it stops at each page, and a long loop body leaves
+// it few misses to learn from. So the loops take a few cache lines at a time, and ask for later
+// ones.
+constexpr int kCacheLine = 64, kStrideBytes = 256, kLookAheadBytes = 2048;
+
+template <int kCount, class Element>
+PN_FUNCTION void prefetch(const Element* from) {
+  for (size_t offset = 0; offset < kCount * sizeof(Element); offset += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(from) + kLookAheadBytes + offset));
+  }
+}
+
+template <class In>
+constexpr int kStride = kStrideBytes / sizeof(In);
+
+// Calls body(i, lane) for each i below count, with a lane below kStride<In>.
+template <int kInputs, class In, class Out, class Body>
+PN_FUNCTION void for_each(const In* x, const In* y, const In* g, Out* out, int count, Body body) {
+  int first = 0;
+  for (; first + kStride<In> <= count; first += kStride<In>) {
+    prefetch<kStride<In>>(x + first);
+    if (y != x) prefetch<kStride<In>>(y + first);
+    if (kInputs > 2) prefetch<kStride<In>>(g + first);
+    prefetch<kStride<In>>(out + first);
+    PN_INDEPENDENT
+    for (int lane = 0; lane < kStride<In>; ++lane) body(first + lane, lane);  // hot
+  }
+  PN_INDEPENDENT
+  for (int lane = 0; lane < count - first; ++lane) body(first + lane, lane);  // hot
+}
 
 template <class K, class T>
 __attribute__((noinline)) bool try_shortcut(const T* x, const T* y, const T* g, T* __restrict out,
                                             int count) {
-  BitsOf<T> doubt = 0;
-  for (int i = 0; i < count; ++i) {                        // hot
+  BitsOf<T> doubts[kStride<T>] = {};
+  for_each<K::kInputs>(x, y, g, out, count, [&](int i, int lane) __attribute__((always_inline)) {
     Shortcut<T> shortcut = K::shortcut(x[i], y[i], g[i]);  // GCC vectorises no const here
     out[i] = shortcut.value;
-    doubt = larger(doubt, shortcut.doubt);
-  }
+    doubts[lane] = larger(doubts[lane], shortcut.doubt);
+  });
+  BitsOf<T> doubt = 0;
+  for (const auto each : doubts) doubt = larger(doubt, each);
   return doubt < Shortcut<T>::kTooMuchDoubt;
 }
 
@@ -27,7 +67,9 @@ template <class K, class In = typename K::In>
 __attribute__((noinline)) void apply_each(const In* x, const In* y, const In* g, const In* ggx,
                                           const In* ggy, typename K::Out* __restrict out,
                                           int count) {
-  for (int i = 0; i < count; ++i) out[i] = K::apply(x[i], y[i], g[i], ggx[i], ggy[i]);  // hot
+  for_each<K::kInputs>(x, y, g, out, count, [&](int i, int) __attribute__((always_inline)) {
+    out[i] = K::apply(x[i], y[i], g[i], ggx[i], ggy[i]);
+  });
 }
 
 template <class K>

@@ -50,25 +50,28 @@ struct Operator {
     check_operands(kOp, x, y);
     const phi::DDim dims =
         x.dims() == y.dims() ? x.dims() : common::make_ddim(broadcast(x.shape(), y.shape()));
-    set_output(context, 0, compute(kOp, PN_VALUE, {&x, &y}, dims, result_dtype(x.dtype())));
+    Launch launch(kOp, {&x, &y});
+    set_output(context, 0, launch.add(PN_VALUE, dims, result_dtype(x.dtype())));
+    launch.run();
   }
 
   // An output cannot be left undefined, so one that nobody wants is a lone zero.
-  static void set_gradients(Context* context, pn_part first_part,
-                            std::initializer_list<const Tensor*> inputs) {
+  static void add_gradients(Context* context, Launch& launch, pn_part first_part) {
     for (int i = 0; i < kOperands; ++i) {
       const Tensor& operand = context->InputAt(i);
       set_output(context, i,
-                 needs_gradient(context, i) ? compute(kOp, pn_part(first_part + i), inputs,
-                                                      operand.dims(), operand.dtype())
-                                            : zero_like(operand));
+                 needs_gradient(context, i)
+                     ? launch.add(pn_part(first_part + i), operand.dims(), operand.dtype())
+                     : zero_like(operand));
     }
   }
 
   static void backward(Context* context) {
     const Tensor &x = context->InputAt(0), &y = context->InputAt(kY);
     check_operands(kOp, x, y);
-    set_gradients(context, PN_GRAD_X, {&x, &y, &context->InputAt(kG)});
+    Launch launch(kOp, {&x, &y, &context->InputAt(kG)});
+    add_gradients(context, launch, PN_GRAD_X);
+    launch.run();
   }
 
   static void double_backward(Context* context) {
@@ -80,9 +83,10 @@ struct Operator {
       return gradient.initialized() ? gradient : zero_like(x);
     };
     const Tensor ggx = arriving_at(0), ggy = arriving_at(1);
-    const auto inputs = {&x, &y, &g, &ggx, &ggy};
-    set_gradients(context, PN_SECOND_X, inputs);
-    set_output(context, kOperands, compute(kOp, PN_SECOND_G, inputs, g.dims(), g.dtype()));
+    Launch launch(kOp, {&x, &y, &g, &ggx, &ggy});
+    add_gradients(context, launch, PN_SECOND_X);
+    set_output(context, kOperands, launch.add(PN_SECOND_G, g.dims(), g.dtype()));
+    launch.run();
   }
 
   static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&, const Attributes&) {

@@ -1,10 +1,9 @@
 // The adapter's CUDA branch. It is linked with the CUDA kernels, so that the adapter proper, and
 // with it the CPU path, never needs a CUDA toolkit. Most of Paddle's other headers would bring in
 // cuBLAS and cuDNN.
-#include "paddle/cuda_branch.h"
-
 #include <cuda_runtime.h>
 
+#include "paddle/cuda_branch.h"
 #include "paddle/phi/api/include/context_pool.h"
 #include "paddle/phi/core/allocator.h"
 

@@ -1,4 +1,4 @@
-// Runs one part of an operator on Paddle's tensors, with Paddle's threads or on Paddle's stream.
+// Runs an operator on Paddle's tensors, with Paddle's threads or on Paddle's stream.
 #pragma once
 
 #include <dlfcn.h>
@@ -25,16 +25,18 @@ inline void parallel_for(pn_task task, void* state, int64_t count) {
   for (int64_t index = 0; index < count; ++index) task(state, index);
 }
 
-inline const char* run_on(const phi::Place& place, const pn_call& call, const Tensor& result) {
-  if (place.GetType() == phi::AllocationType::CPU) {
+inline const char* run_on(const Tensor& result, const pn_call* calls, int count) {
+  if (result.place().GetType() == phi::AllocationType::CPU) {
     static const int isa = pn_cpu_best_isa();
-    return pn_cpu_run(&call, isa, parallel_for);
+    return pn_cpu_run(calls, count, isa, parallel_for);
   }
-  if (place.GetType() != phi::AllocationType::GPU) return "no kernel for this device";
-  void* const run = dlsym(RTLD_DEFAULT, "pn_run_on_paddle_stream");
-  if (!run)
-    return "the CUDA kernels are not loaded; run this under paddle_numerics.backend('native')";
-  return reinterpret_cast<decltype(&pn_run_on_paddle_stream)>(run)(&call, &result);
+  if (result.place().GetType() != phi::AllocationType::GPU) return "no kernel for this device";
+  const auto run = reinterpret_cast<decltype(&pn_run_on_paddle_stream)>(
+      dlsym(RTLD_DEFAULT, "pn_run_on_paddle_stream"));
+  if (!run) return "the CUDA kernels are not loaded; use paddle_numerics.backend('native')";
+  const char* error = nullptr;
+  for (int i = 0; i < count && !error; ++i) error = run(&calls[i], &result);
+  return error;
 }
 
 // Python checks all this too, but a saved model comes here without it.
@@ -57,34 +59,54 @@ inline phi::Place place_of(const Tensor& tensor) {
   return dense(tensor).Holder() ? tensor.place() : phi::CPUPlace();
 }
 
-inline Tensor compute(int op, pn_part part, std::initializer_list<const Tensor*> inputs,
-                      const phi::DDim& dims, DataType dtype) {
-  const Tensor* first = *inputs.begin();
-  const Tensor* placed = first;
-  pn_call call = {op, part, dtype_code(first->dtype()), {}, {}};
-  Tensor copies[PN_MAX_INPUTS];
-  int count = 0;
-  for (const Tensor* input : inputs) {
-    if (placed->numel() == 0) placed = input;
-    if (input->dtype() != first->dtype() ||
-        (input->numel() != 0 && input->place() != placed->place())) {
-      PN_THROW(InvalidArgument, "%s(): the tensors differ in dtype or device", kOperatorNames[op]);
+// One or more parts of an operator on the same inputs, which must outlive it.
+class Launch {
+ public:
+  Launch(int op, std::initializer_list<const Tensor*> inputs) {
+    const Tensor* placed = *inputs.begin();
+    const DataType dtype = placed->dtype();
+    shared_ = {op, PN_VALUE, dtype_code(dtype), {}, {}};
+    int count = 0;
+    for (const Tensor* input : inputs) {
+      if (placed->numel() == 0) placed = input;
+      if (input->dtype() != dtype || (input->numel() != 0 && input->place() != placed->place())) {
+        fail("the tensors differ in dtype or device");
+      }
+      // Paddle does this itself, but not for a double gradient.
+      if (input->numel() != 0 && !dense(*input).meta().is_contiguous()) {
+        copies_[count] = Tensor(*input).contiguous();
+        input = &copies_[count];
+      }
+      shared_.inputs[count++] = describe(*input);
     }
-    // Paddle does this itself, but not for a double gradient.
-    if (input->numel() != 0 && !dense(*input).meta().is_contiguous()) {
-      copies[count] = Tensor(*input).contiguous();
-      input = &copies[count];
-    }
-    call.inputs[count++] = describe(*input);
+    place_ = place_of(*placed);
   }
-  const phi::Place place = place_of(*placed);
-  Tensor result = allocate(dims, dtype, place);
-  if (result.numel() == 0) return result;
-  call.output = describe(result);
-  if (const char* error = run_on(place, call, result)) {
-    PN_THROW(InvalidArgument, "%s(): %s", kOperatorNames[op], error);
+
+  // The result has its values after run().
+  Tensor add(pn_part part, const phi::DDim& dims, DataType dtype) {
+    const Tensor result = allocate(dims, dtype, place_);
+    if (result.numel() == 0) return result;
+    results_[count_] = result;
+    calls_[count_] = shared_;
+    calls_[count_].part = part;
+    calls_[count_++].output = describe(result);
+    return result;
   }
-  return result;
-}
+
+  void run() const {
+    if (count_ == 0) return;
+    if (const char* error = run_on(results_[0], calls_, count_)) fail(error);
+  }
+
+ private:
+  void fail(const char* error) const {
+    PN_THROW(InvalidArgument, "%s(): %s", kOperatorNames[shared_.op], error);
+  }
+
+  pn_call shared_, calls_[PN_MAX_CALLS];
+  Tensor copies_[PN_MAX_INPUTS], results_[PN_MAX_CALLS];
+  phi::Place place_;
+  int count_ = 0;
+};
 
 }  // namespace pn
