@@ -222,9 +222,10 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="update the docs page and its plot")
     write = parser.parse_args().write
     with pn.backend("native"):
-        times = {case: time_case(case) for case in tqdm(CASES, "peers")}
-        checks = tqdm([patterns, overheads, threads, growth], "ourselves")
+        # Threads first: OpenMP keeps to the cores that were allowed when it first ran.
+        checks = tqdm([threads, patterns, overheads, growth], "ourselves")
         rows = [each for check in checks for each in check()]
+        times = {case: time_case(case) for case in tqdm(CASES, "peers")}
     ourselves = report.table(["time against time", "ratio", "target"], rows)
     text = "\n\n".join([report.machine(), against_peers(times), ourselves])
     print(text)

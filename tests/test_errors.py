@@ -103,6 +103,7 @@ def test_operands_on_two_devices(op, monkeypatch):
     if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count():
         y = y.cuda()
     else:
+        monkeypatch.setattr(pn._operator, "_ONLY_CPU", False)
         real = paddle.Tensor.place
 
         class Elsewhere:

@@ -14,6 +14,15 @@ from ._portable.primitives import without_autocast
 
 _Parameters = ParamSpec("_Parameters")
 
+# Hashing a dtype and reading a place are each a good part of the cost of a small call.
+_PLAIN_DTYPES = {dtype for dtype, name in NAMES.items() if name in FLOATS}
+_ONLY_CPU = not (
+    paddle.is_compiled_with_cuda()
+    or paddle.is_compiled_with_xpu()
+    or paddle.is_compiled_with_ipu()
+    or paddle.device.get_all_custom_device_type()
+)
+
 
 def entry_point(
     **aliases: str,
@@ -75,7 +84,6 @@ class Operator:
         self._differentiable = differentiable
         self._registered_name = f"pn_{name}"
         self._no_gradients = (False, False) if differentiable and len(parameters) == 2 else ()
-        self._plain_dtypes = {dtype for dtype, name in NAMES.items() if name in FLOATS}
 
     def __call__(self, *operands: Any, out: Tensor | None = None) -> Tensor:
         if out is None and self._is_plain(operands[0], operands[-1]):
@@ -98,10 +106,9 @@ class Operator:
             and paddle.in_dynamic_mode()
             and x.is_dense()
             and y.is_dense()
-            and (dtype := x.dtype) in self._plain_dtypes
+            and ((dtype := x.dtype) is paddle.float32 or dtype in _PLAIN_DTYPES)
             and ((other := y.dtype) is dtype or other == dtype)
-            and x.place.is_cpu_place()
-            and y.place.is_cpu_place()
+            and (_ONLY_CPU or (x.place.is_cpu_place() and y.place.is_cpu_place()))
         )
 
     def prepare(self, *operands: Any, function: str = "") -> list[Tensor]:

@@ -82,7 +82,10 @@ def sharded(backend):
 
 
 def partial_sums_are_completed_first():
-    columns, rows = distribute(rates.T, [dist.Shard(1)], grad=False), distribute(rates, ROWS, grad=False)
+    columns, rows = (
+        distribute(rates.T, [dist.Shard(1)], grad=False),
+        distribute(rates, ROWS, grad=False),
+    )
     product = rates.T @ rates
     for result, expected in [
         (pn.entr(columns @ rows), -product * np.log(product)),
