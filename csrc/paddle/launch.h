@@ -39,18 +39,20 @@ inline const char* run_on(const Tensor& result, const pn_call* calls, int count)
   return error;
 }
 
-// Python checks all this too, but a saved model comes here without it.
+// Small calls and saved models come here without Python's checks.
 inline void check_operands(int op, const Tensor& x, const Tensor& y) {
   const char* const name = kOperatorNames[op];
   for (const Tensor* operand : {&x, &y}) {
-    if (!operand->is_dense_tensor() || (operand->numel() != 0 && !operand->initialized())) {
-      PN_THROW(InvalidArgument, "%s(): an operand is not a dense tensor that holds data", name);
+    if (!operand->is_dense_tensor())
+      PN_THROW(InvalidArgument, "%s(): an operand is not dense", name);
+    if (operand->numel() != 0 && !operand->initialized()) {
+      PN_THROW(PreconditionNotMet, "%s(): an operand is not initialized", name);
     }
   }
   if (x.dtype() != y.dtype()) PN_THROW(InvalidArgument, "%s(): the operands differ in dtype", name);
   if (!broadcastable(x.dims(), y.dims())) {
-    PN_THROW(InvalidArgument, "%s(): shapes [%s] and [%s] do not broadcast", name,
-             x.dims().to_str(), y.dims().to_str());
+    PN_THROW(InvalidArgument, "%s(): shapes %s and %s do not broadcast", name, to_text(x.dims()),
+             to_text(y.dims()));
   }
 }
 
