@@ -89,17 +89,18 @@ def read(folder, name):
     return list(np.load(folder / f"{name}.npz").values())
 
 
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    folders = {way: tmp_path_factory.mktemp("model") for way in WAYS}
+    for way, (save, dtype) in WAYS.items():
+        save(Model(PORTABLE, dtype), str(folders[way] / "model"), dtype)
+        np.savez(folders[way] / "inputs.npz", *special_grid(dtype, 2))
+    run(ROOT / "tests/programs/serve.py", "stock", *folders.values())
+    return folders
+
+
 @pytest.mark.xdist_group("saving")
 class TestStockPaddleServes:
-    @pytest.fixture(scope="class")
-    def folders(self, tmp_path_factory):
-        folders = {way: tmp_path_factory.mktemp("model") for way in WAYS}
-        for way, (save, dtype) in WAYS.items():
-            save(Model(PORTABLE, dtype), str(folders[way] / "model"), dtype)
-            np.savez(folders[way] / "inputs.npz", *special_grid(dtype, 2))
-        run(ROOT / "tests/programs/serve.py", "stock", *folders.values())
-        return folders
-
     @pytest.mark.parametrize("way", WAYS)
     def test_through_jit_load(self, way, folders):
         assert "custom_op" not in (folders[way] / "model.json").read_text()
