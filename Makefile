@@ -12,13 +12,13 @@ environment = build/venv-$(1)-$(PADDLE)
 installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
-.PHONY: test test-huge demo lint bench accuracy sanitize aarch64 cuda cuda-check
+.PHONY: test test-wheel test-huge demo lint bench accuracy sanitize aarch64 cuda cuda-check
 
 test: $(call installed,test)
 	$(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
-test-huge: $(call installed,test)
-	$(call bin,test)/python -m pytest -q -m huge
+test-wheel test-huge: test-%: $(call installed,test)
+	$(call bin,test)/python -m pytest -q -m $*
 
 demo: $(call installed,demo)
 	$(call bin,demo)/python examples/quick_start.py

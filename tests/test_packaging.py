@@ -1,8 +1,11 @@
 import zipfile
 
+import pytest
+
 from .processes import ROOT, run, run_code
 
 
+@pytest.mark.wheel
 def test_a_wheel_built_from_the_sdist_runs_the_native_path_outside_the_checkout(tmp_path):
     run("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
