@@ -5,7 +5,7 @@ detached operands, and is then given its derivatives by an expression that is ex
 """
 
 import math
-from typing import NamedTuple
+from functools import cached_property
 
 import paddle
 from paddle import Tensor
@@ -26,11 +26,16 @@ from .primitives import (
 )
 
 
-class _Point(NamedTuple):
+class _Point:
     """An operand, replaced by 1 outside the domain. Its change is 0, but has its gradient."""
 
-    value: Tensor
-    change: Tensor
+    def __init__(self, operand: Tensor, outside: Tensor) -> None:
+        self._operand = where(outside, 1.0, operand)
+        self.value = detached(self._operand)
+
+    @cached_property
+    def change(self) -> Tensor:
+        return self._operand - self.value
 
     def relative_change(self) -> Tensor:
         """A new tensor each time, so that large gradients cancel before they meet small ones."""
@@ -42,11 +47,6 @@ def _is_outside(x: Tensor, y: Tensor) -> Tensor:
     """Where the formula does not apply. A NaN is let in, to spread to value and gradients."""
     inside = is_positive_finite(x) & is_positive_finite(y)
     return ~inside & ~(paddle.isnan(x) | paddle.isnan(y))
-
-
-def _point(operand: Tensor) -> _Point:
-    value = detached(operand)
-    return _Point(value, operand - value)
 
 
 def _beyond_first_order(x: _Point, y: _Point | None) -> Tensor:
@@ -74,12 +74,10 @@ def _edge(x: Tensor, y: Tensor) -> Tensor:
 @widened
 def entr(x: Tensor) -> Tensor:
     outside = _is_outside(x, x)
-    operand = where(outside, 1.0, x)
-    fixed, minus_one = detached(operand), number(x, -1.0)
-    log = paddle.log(fixed)
-    value = fixed * minus_one * log
+    point, minus_one = _Point(x, outside), number(x, -1.0)
+    log = paddle.log(point.value)
+    value = point.value * minus_one * log
     if may_need_gradient(x):
-        point = _point(operand)
         tangent = point.change * (minus_one - log)
         value = with_gradient_of(tangent - _beyond_first_order(point, None), value)
     return where(outside, where(equals(x, 0.0), paddle.zeros_like(x), -math.inf), value)
@@ -88,13 +86,11 @@ def entr(x: Tensor) -> Tensor:
 @widened
 def rel_entr(x: Tensor, y: Tensor) -> Tensor:
     outside = _is_outside(x, y)
-    operands = where(outside, 1.0, x), where(outside, 1.0, y)
-    x0, y0 = map(detached, operands)
-    log = _log_ratio(x0, y0)
-    value = x0 * log
+    p, q = _Point(x, outside), _Point(y, outside)
+    log = _log_ratio(p.value, q.value)
+    value = p.value * log
     if may_need_gradient(x) or may_need_gradient(y):
-        p, q = map(_point, operands)
-        tangent = p.change * (log + number(x, 1.0)) - q.relative_change() * x0
+        tangent = p.change * (log + number(x, 1.0)) - q.relative_change() * p.value
         value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
     edge = where(is_positive_finite(x) & equals(y, math.inf), -math.inf, _edge(x, y))
     masked = equals(x, 0.0) & (y >= number(y, 0.0))
@@ -117,14 +113,13 @@ def _kl_div_near(x: Tensor, y: Tensor) -> Tensor:
 @widened
 def kl_div(x: Tensor, y: Tensor) -> Tensor:
     outside = _is_outside(x, y)
-    operands = where(outside, 1.0, x), where(outside, 1.0, y)
-    x0, y0 = map(detached, operands)
+    p, q = _Point(x, outside), _Point(y, outside)
+    x0, y0 = p.value, q.value
     log = _log_ratio(x0, y0)
     # For the larger x, x * log alone could overflow; for the smaller, this order rounds less.
     far = where(x0 > y0, x0 * (log - number(x, 1.0)) + y0, x0 * log + (y0 - x0))
     value = where(log.abs() < number(x, math.log(2)), _kl_div_near(x0, y0), far)
     if may_need_gradient(x) or may_need_gradient(y):
-        p, q = map(_point, operands)
         tangent = p.change * log + q.relative_change() * (y0 - x0)
         value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
     unmasked = (x.abs() > number(x, 0.0)) | (y < number(y, 0.0)) | ~outside
