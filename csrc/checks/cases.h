@@ -41,7 +41,7 @@ struct Array {
 template <class K, class F>
 struct Case {
   using Stored = typename F::Bits;
-  using Result = std::conditional_t<K::kArithmetic, Stored, typename K::Out>;
+  using Result = ResultOf<K, F>;
   using Results = std::vector<Result>;
 
   std::vector<Array> arrays;  // the inputs, then the output

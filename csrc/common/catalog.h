@@ -75,6 +75,10 @@ struct BitsKernel {
   static PN_FUNCTION Out apply(In x, In y, In, In, In) { return Op::template value<F>(x, y); }
 };
 
+// The element type of the tensor that kernel K fills, for inputs of format F.
+template <class K, class F>
+using ResultOf = std::conditional_t<K::kArithmetic, typename F::Bits, typename K::Out>;
+
 template <class Op, pn_kind kKind, class F, class Visitor>
 bool visit_part(int part, Visitor& visitor) {
   const auto found = [&](auto kernel) { return visitor(kernel, F()), true; };

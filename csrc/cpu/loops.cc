@@ -176,7 +176,7 @@ bool PN_FIND_LOOPS(const pn_call& call, Loops& loops) {
     loops.has_shortcut = K::kHasShortcut;
     loops.input_count = K::kInputs;
     loops.input_size = sizeof(typename F::Bits);
-    loops.output_size = K::kArithmetic ? loops.input_size : int(sizeof(typename K::Out));
+    loops.output_size = sizeof(ResultOf<K, F>);
     if constexpr (K::kArithmetic) {
       loops.add_each = add_each<Wide<F>>;
       loops.add_all = add_all<Wide<F>>;

@@ -25,7 +25,7 @@ struct alignas(sizeof(Element) * kCount < kPackBytes ? sizeof(Element) * kCount 
 template <class K, class F>
 struct Tensors {
   using Stored = typename F::Bits;
-  using Result = std::conditional_t<K::kArithmetic, Stored, typename K::Out>;
+  using Result = ResultOf<K, F>;
 
   const Stored* inputs[PN_MAX_INPUTS];
   Result* output;

@@ -51,8 +51,8 @@ inline void check_operands(int op, const Tensor& x, const Tensor& y) {
   }
   if (x.dtype() != y.dtype()) PN_THROW(InvalidArgument, "%s(): the operands differ in dtype", name);
   if (!broadcastable(x.dims(), y.dims())) {
-    PN_THROW(InvalidArgument, "%s(): shapes %s and %s do not broadcast", name, to_text(x.dims()),
-             to_text(y.dims()));
+    PN_THROW(InvalidArgument, "%s(): shapes %s and %s do not broadcast", name, x.dims().to_str(),
+             y.dims().to_str());
   }
 }
 

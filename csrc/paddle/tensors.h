@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "paddle/common/enforce.h"
@@ -67,12 +66,6 @@ inline bool broadcastable(const phi::DDim& a, const phi::DDim& b) {
     if (a[i] != b[j] && a[i] != 1 && b[j] != 1) return false;
   }
   return true;
-}
-
-inline std::string to_text(const phi::DDim& dims) {
-  std::string text;
-  for (int i = 0; i < dims.size(); ++i) text += (i ? ", " : "") + std::to_string(dims[i]);
-  return "[" + text + "]";
 }
 
 }  // namespace pn

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from paddle import Tensor
 
 from . import _paddle
+from ._portable.primitives import widen
 
 
 def _tripwire(x: Tensor) -> Tensor:
@@ -52,8 +53,7 @@ def call_guarded(operator: Callable[..., Tensor], operands: list[Tensor]) -> Ten
             return None
         wires = [zero.astype("float32") for zero in (*zeros, *map(_tripwire, incoming))]
         zero = sum(wires[1:], wires[0])
-        # CPU half types cannot be subtracted.
-        wide = gradient.astype("float32") if gradient.element_size() == 2 else gradient
+        wide = widen(gradient)
         return (wide - (zero * zero).astype(wide.dtype)).astype(gradient.dtype)
 
     result = operator(*(_watched(x, guard) for x in operands))
