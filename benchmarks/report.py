@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matplotlib
 
-from paddle_numerics import _libraries
+from paddle_numerics._native import libraries
 
 matplotlib.use("Agg")
 
@@ -25,7 +25,7 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = ("paddlepaddle", "torch", "jax", "scipy", "numpy")
     return (
-        f"{model[1] if model else platform.machine()} ({_libraries.instruction_set()}); "
+        f"{model[1] if model else platform.machine()} ({libraries.instruction_set()}); "
         f"Python {platform.python_version()}, "
         + ", ".join(f"{name} {version(name)}" for name in packages)
         + "."

@@ -6,16 +6,24 @@
 
 // X(name, scalar function, operand count, kind). The one list that drives the CPU loops, the CUDA
 // kernels and the registration with Paddle.
-#define PN_OPERATORS(X)                       \
-  X(xlogy, Xlogy, 2, PN_DIFFERENTIABLE)       \
-  X(xlog1py, Xlog1py, 2, PN_DIFFERENTIABLE)   \
-  X(entr, Entr, 1, PN_DIFFERENTIABLE)         \
-  X(rel_entr, RelEntr, 2, PN_DIFFERENTIABLE)  \
-  X(kl_div, KlDiv, 2, PN_DIFFERENTIABLE)      \
-  X(signbit, Signbit, 1, PN_BITS_TO_BOOL)     \
-  X(nextafter, Nextafter, 2, PN_BITS_TO_BITS) \
-  X(spacing, Spacing, 1, PN_BITS_TO_BITS)     \
-  X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64)
+#define PN_OPERATORS(X)                             \
+  X(xlogy, Xlogy, 2, PN_DIFFERENTIABLE)             \
+  X(xlog1py, Xlog1py, 2, PN_DIFFERENTIABLE)         \
+  X(entr, Entr, 1, PN_DIFFERENTIABLE)               \
+  X(rel_entr, RelEntr, 2, PN_DIFFERENTIABLE)        \
+  X(kl_div, KlDiv, 2, PN_DIFFERENTIABLE)            \
+  X(signbit, Signbit, 1, PN_BITS_TO_BOOL)           \
+  X(nextafter, Nextafter, 2, PN_BITS_TO_BITS)       \
+  X(spacing, Spacing, 1, PN_BITS_TO_BITS)           \
+  X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64) \
+  X(expm1mx, Expm1mx, 1, PN_DIFFERENTIABLE)
+
+// X(name, class, operand count): the functions of rows of logits, which have no CUDA kernels.
+#define PN_ROW_OPERATORS(X)          \
+  X(log_softmax, LogSoftmax, 1)      \
+  X(entropy_from_logits, Entropy, 1) \
+  X(kl_from_logits, Kl, 2)           \
+  X(js_from_logits, Js, 2)
 
 #define PN_EXPORT __attribute__((visibility("default")))
 
@@ -27,6 +35,7 @@ enum pn_kind { PN_DIFFERENTIABLE, PN_BITS_TO_BITS, PN_BITS_TO_BOOL, PN_BITS_TO_I
 
 #define PN_ENUMERATOR(name, ...) PN_OP_##name,
 enum pn_op { PN_OPERATORS(PN_ENUMERATOR) PN_OP_COUNT };
+enum pn_row_op { PN_ROW_OPERATORS(PN_ENUMERATOR) PN_ROW_OP_COUNT };
 #undef PN_ENUMERATOR
 
 // Which function of f(x, y) to compute. g is the gradient that arrives at f's result; ggx and ggy
@@ -75,18 +84,39 @@ typedef struct {
   pn_tensor output;
 } pn_call;
 
+// A function of each row along `axis`, which counts from the end: -1 is the last. The operands
+// broadcast on their other axes. Every other tensor has the shape of that broadcast, and a reduced
+// one has an extent of 1 on the axis. The inputs share `dtype`. An output with no data is not
+// wanted.
+//
+//   order  inputs                        outputs
+//   0      p, q                          value
+//   1      p, q, g                       the gradients of p and q
+//   2      p, q, g, and what arrives at  the gradients of p, q and g
+//          each of those two gradients
+//
+// An operator of one operand is given p again as q.
+typedef struct {
+  int op, order, dtype, axis;
+  double weight;  // of p, in JS
+  pn_tensor inputs[PN_MAX_INPUTS], outputs[PN_MAX_CALLS];
+  int output_dtypes[PN_MAX_CALLS];  // `dtype`, or for a half type float32
+} pn_rows_call;
+
 // Threads belong to the caller: `run` calls task(state, i) once for each i below count, in any
 // order and on any threads, and returns when all are done. Null means the calling thread alone.
 typedef void (*pn_task)(void* state, int64_t index);
 typedef void (*pn_parallel_for)(pn_task task, void* state, int64_t count);
 
 // Each function that can fail returns null, or a message in static storage.
+#define PN_OUT_OF_MEMORY "out of memory"
 
 // The best instruction set of this CPU. Every lower one runs too, and gives the same bits.
 PN_EXPORT int pn_cpu_best_isa(void);
 PN_EXPORT const char* pn_cpu_isa_name(int isa);
 // Several calls share their inputs, which are then fetched from memory only once.
 PN_EXPORT const char* pn_cpu_run(const pn_call* calls, int count, int isa, pn_parallel_for run);
+PN_EXPORT const char* pn_cpu_run_rows(const pn_rows_call* call, int isa, pn_parallel_for run);
 
 // In the CUDA library. Pointers are to memory of the current device. The work is queued on
 // `stream`, and needs `workspace` to hold pn_cuda_workspace_bytes(call) until it has run.

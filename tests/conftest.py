@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import paddle
@@ -5,6 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import paddle_numerics as pn
+
+from . import gpu_habits
+from .logit_table import LOGIT_TABLE
+from .table import TABLE
 
 # Otherwise SOT runs a graph of fewer than ten operators in dynamic mode.
 os.environ["MIN_GRAPH_SIZE"] = "0"
@@ -25,9 +30,29 @@ _PLACES = [
 ]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu-habits",
+        choices=["O0", "O1", "O2", "OD"],
+        help="run with a GPU's logarithms, and inside automatic mixed precision at this level",
+    )
+
+
 @pytest.fixture(autouse=True)
 def _start_on_the_cpu():
     paddle.set_device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _gpu_habits(request, monkeypatch):
+    level = request.config.getoption("gpu_habits")
+    if level and level != "O0":
+        # Around our calls and the backward passes, but not the tests' own arithmetic.
+        calls = [(pn, row.name) for row in (*TABLE, *LOGIT_TABLE)] + [(paddle.Tensor, "backward")]
+        for owner, name in calls:
+            monkeypatch.setattr(owner, name, gpu_habits.autocast(level)(getattr(owner, name)))
+    with gpu_habits.gpu_arithmetic() if level else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(params=_PLACES, ids="-".join)

@@ -69,6 +69,18 @@ def kl_div(x, y):
 
 
 @quiet
+def expm1mx(x):
+    series = functools.reduce(lambda tail, n: 1 + x * tail / n, range(24, 2, -1), 1)
+    return np.select([abs(x) < 0.5, x == INF], [x * x * series / 2, INF], np.expm1(x) - x)
+
+
+@quiet
+def expm1mx_derivatives(x):
+    zeros = np.zeros_like(x)
+    return [np.expm1(x), zeros, np.exp(x), zeros, zeros]
+
+
+@quiet
 def times_log_derivatives(x, y, *, offset):
     """(fx, fy, fxx, fxy, fyy), as each function below."""
     w = y + offset if offset else y

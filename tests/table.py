@@ -33,8 +33,14 @@ class Row:
     # The largest errors in ULP, native and portable. An operator without them is exact.
     bounds: tuple[float, float] | None = None
     derivatives: Callable | None = None
+    # The definition inside the domain, given a module with log and so on: mpmath, or paddle.
+    formula: Callable | None = None
+    cancelling_slope: float = 0  # d/dx is this number plus a term that may cancel it
     other_dtypes: tuple[str, ...] = INTEGERS
     portable_in_graphs: bool = True
+    exports_to_onnx: bool = True
+    takes_complex: bool = False
+    since: str = "0.1.0"  # the first release whose saved model holds it
 
     def __call__(self, *operands, **options):
         return getattr(pn, self.name)(*operands, **options)
@@ -86,6 +92,7 @@ class Row:
             regions = [
                 (signed(anywhere()), anywhere()),
                 (spread(-2, 2), spread(-2, 2)),
+                (signed(spread(-4, np.log2(info.maxexp))), spread(-2, 2)),
                 (near_one(), near_one()),
                 (anywhere(), near_one()),
                 (anywhere(), signed(spread(-info.nmant - 8, 0))),
@@ -105,16 +112,69 @@ def _times_log(offset):
 
 
 TABLE = [
-    Row("xlogy", ("x", "other"), oracles.xlogy, (1, 3), _times_log(0)),
-    Row("xlog1py", ("x", "other"), oracles.xlog1py, (1, 3), _times_log(1)),
-    Row("entr", ("x",), oracles.entr, (1, 3), oracles.entr_derivatives),
-    Row("rel_entr", ("x", "y"), oracles.rel_entr, (4, 8), oracles.rel_entr_derivatives),
-    Row("kl_div", ("x", "y"), oracles.kl_div, (8, 16), oracles.kl_div_derivatives),
-    Row("signbit", ("x",), oracles.signbit, other_dtypes=INTEGERS + FLOAT8S),
-    Row("nextafter", ("x", "y"), oracles.nextafter, other_dtypes=FLOAT8S),
-    Row("spacing", ("x",), oracles.spacing, other_dtypes=()),
     Row(
-        "ulp_distance", ("x", "y"), oracles.ulp_distance, other_dtypes=(), portable_in_graphs=False
+        "xlogy",
+        ("x", "other"),
+        oracles.xlogy,
+        (1, 3),
+        _times_log(0),
+        lambda m, x, y: x * m.log(y),
+        takes_complex=True,
+    ),
+    Row(
+        "xlog1py",
+        ("x", "other"),
+        oracles.xlog1py,
+        (1, 3),
+        _times_log(1),
+        lambda m, x, y: x * m.log(1 + y),
+        takes_complex=True,
+    ),
+    Row(
+        "entr",
+        ("x",),
+        oracles.entr,
+        (1, 3),
+        oracles.entr_derivatives,
+        lambda m, x: -x * m.log(x),
+        1,
+    ),
+    Row(
+        "rel_entr",
+        ("x", "y"),
+        oracles.rel_entr,
+        (4, 8),
+        oracles.rel_entr_derivatives,
+        lambda m, x, y: x * (m.log(x) - m.log(y)),
+        1,
+    ),
+    Row(
+        "kl_div",
+        ("x", "y"),
+        oracles.kl_div,
+        (8, 16),
+        oracles.kl_div_derivatives,
+        lambda m, x, y: x * (m.log(x) - m.log(y)) - x + y,
+    ),
+    Row("signbit", ("x",), oracles.signbit, other_dtypes=INTEGERS + FLOAT8S),
+    Row("nextafter", ("x", "y"), oracles.nextafter, other_dtypes=FLOAT8S, exports_to_onnx=False),
+    Row("spacing", ("x",), oracles.spacing, other_dtypes=(), exports_to_onnx=False),
+    Row(
+        "ulp_distance",
+        ("x", "y"),
+        oracles.ulp_distance,
+        other_dtypes=(),
+        portable_in_graphs=False,
+        exports_to_onnx=False,
+    ),
+    Row(
+        "expm1mx",
+        ("x",),
+        oracles.expm1mx,
+        (2, 8),
+        oracles.expm1mx_derivatives,
+        lambda m, x: m.exp(x) - 1 - x,
+        since="0.2.0",
     ),
 ]
 ROWS = {row.name: row for row in TABLE}

@@ -5,7 +5,10 @@ import paddle
 import pytest
 
 import paddle_numerics as pn
-from paddle_numerics import _backend, _libraries, _paddle
+from paddle_numerics._compat import private
+from paddle_numerics._compat.mode import DYNAMIC
+from paddle_numerics._dispatch import backend
+from paddle_numerics._native import cuda, libraries
 
 from .modes import ast, dynamic, sot, static
 from .table import each_operator
@@ -13,9 +16,9 @@ from .table import each_operator
 
 @pytest.fixture
 def native_calls(monkeypatch):
-    calls, run = [], _paddle.run_operator
+    calls, run = [], private.run_operator
     monkeypatch.setattr(
-        _paddle, "run_operator", lambda name, *rest: calls.append(name) or run(name, *rest)
+        private, "run_operator", lambda name, *rest: calls.append(name) or run(name, *rest)
     )
     return calls
 
@@ -36,17 +39,17 @@ def test_what_auto_chooses(run, native, native_calls):
 
 
 def test_other_devices_are_portable_unless_asked():
-    assert not _backend.is_native("gpu")
-    assert not _backend.is_native("xpu")
+    assert not backend.is_native(DYNAMIC, "gpu")
+    assert not backend.is_native(DYNAMIC, "xpu")
     with pn.backend("native"), pytest.raises(RuntimeError, match="no kernels for xpu"):
-        _backend.is_native("xpu")
+        backend.is_native(DYNAMIC, "xpu")
 
 
 def test_native_cuda_needs_a_cuda_paddle(native, monkeypatch):
     monkeypatch.setattr(paddle, "is_compiled_with_cuda", lambda: False)
-    monkeypatch.setattr(_libraries, "cuda", _libraries.Library(_libraries._load_cuda))
+    monkeypatch.setattr(cuda, "library", libraries.Library(cuda._load))
     with pytest.raises(RuntimeError, match="built without CUDA"):
-        _backend.is_native("gpu")
+        backend.is_native(DYNAMIC, "gpu")
 
 
 def test_blocks_nest_and_end_with_an_exception(native_calls):

@@ -84,6 +84,16 @@ def test_gradients_are_zero_where_the_value_is_zero_by_convention(name, dtype, p
         np.testing.assert_array_equal(gradient, [0, 0])
 
 
+@each_function
+@dynamic_and_static
+def test_an_incoming_zero_gives_zero_at_a_pole_and_at_infinity(name, run, path):
+    pole = 0 if name == "xlogy" else -1
+    x, y = np.array([[2, 2j, np.inf, np.inf], [pole, np.inf, 3, pole]], complex)
+    for gradient in run(getattr(pn, name), [x, y], np.zeros(4, complex))[1:]:
+        np.testing.assert_array_equal(gradient, np.zeros(4))
+    assert not np.isfinite(run(getattr(pn, name), [x, y], np.ones(4, complex))[2]).any()
+
+
 @pytest.mark.parametrize(
     ("x", "y", "dtype"),
     [

@@ -58,10 +58,23 @@ def test_a_name_together_with_its_alias(op):
 
 @each_operator
 def test_dtypes_that_are_not_taken(op, path):
-    taken = op.other_dtypes + ("complex64", "complex128") * op.name.startswith("xlog")
+    taken = op.other_dtypes + ("complex64", "complex128") * op.takes_complex
     for dtype in {*INTEGERS, *FLOAT8S, "complex64", "complex128"} - set(taken):
         with pytest.raises(TypeError, match=rf"{op.name}\(\): 'x' has dtype {dtype};.*float64"):
             op(*[tensor([1], dtype)] * op.arity)
+
+
+@each_operator
+def test_uint16_is_not_taken_for_bfloat16(op, path):
+    x = paddle.from_dlpack(np.ones(2, np.uint16))
+    with pytest.raises(TypeError, match="'x' has dtype uint16"):
+        op(*[x] * op.arity)
+
+
+def test_a_foreign_tensor_is_named_with_its_library():
+    foreign = type("Tensor", (), {"__module__": "torch._tensor"})()
+    with pytest.raises(TypeError, match=r"must be a Tensor or a number, not torch\.Tensor"):
+        pn.xlogy(paddle.ones([1]), foreign)
 
 
 @pytest.mark.parametrize("function", [pn.nextafter, pn.rel_entr])
@@ -103,7 +116,7 @@ def test_operands_on_two_devices(op, monkeypatch):
     if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count():
         y = y.cuda()
     else:
-        monkeypatch.setattr(pn._operator, "_ONLY_CPU", False)
+        monkeypatch.setattr(pn._compat.private, "IS_CPU_BUILD", False)
         real = paddle.Tensor.place
 
         class Elsewhere:
@@ -140,5 +153,5 @@ def test_a_failed_call_leaves_out_alone(op, path):
     with pytest.raises(TypeError):
         op(*[None] * op.arity, out=out)
     assert_identical(out, array([0, 0], "float32"))
-    with pytest.raises(TypeError, match="'out' must be a Tensor, not ndarray"):
+    with pytest.raises(TypeError, match="'out' must be a Tensor, not numpy.ndarray"):
         op(*[out] * op.arity, out=np.zeros(2))

@@ -7,14 +7,14 @@ import time
 
 import pytest
 
-from paddle_numerics import _libraries
+from paddle_numerics._native import build, libraries
 
 from .processes import IMPORTS, finish, run, run_code, start
 
 USE = """
 for _ in range(2):
     assert pn.xlogy(paddle.to_tensor([0.0, 2.0]), 0.0).tolist() == [0, -np.inf]
-print("native" if pn._libraries.adapter.loaded else "portable")
+print("native" if pn._native.libraries.adapter.loaded else "portable")
 """
 # With every warning shown, and not just the first of its kind.
 COMMAND = ("-W", "always::RuntimeWarning", "-c", IMPORTS + USE)
@@ -46,7 +46,7 @@ def script(file, body):
 def library(tmp_path, native):
     """The adapter, in a warm cache of this test's own."""
     (tmp_path / "cache").mkdir(0o755)
-    return type(tmp_path)(shutil.copy(_libraries.adapter.file, tmp_path / "cache"))
+    return type(tmp_path)(shutil.copy(libraries.adapter.loaded.file, tmp_path / "cache"))
 
 
 def test_eight_processes_on_a_cold_cache_build_once(tmp_path):
@@ -97,7 +97,7 @@ def foreign(path, **options):
     fields = list(stat(path, **options))
     fields[4] = user + 1 if str(path).endswith("cache") else fields[4]
     return os.stat_result(fields)
-type(pn._cache.folder()).stat = foreign
+type(pn._native.cache.folder()).stat = foreign
 """
         + USE
     )
@@ -145,6 +145,23 @@ def test_another_paddle_gets_a_build_of_its_own(library):
     code = "paddle.version.commit = 'another'\n" + USE
     assert outcome(run_code(code, PADDLE_NUMERICS_CACHE=library.parent)) == ("native", 1, [])
     assert len(list(library.parent.glob("*.so"))) == 2
+
+
+def test_every_changed_source_changes_the_cache_key(tmp_path, monkeypatch):
+    copy = shutil.copytree(build.kernels_folder(), tmp_path / "kernels")
+    monkeypatch.setattr(build, "kernels_folder", lambda: copy)
+    sources = [file for file in copy.rglob("*.*") if file.suffix not in (".so", ".json")]
+    keys = {build.cache_key("adapter")}
+    for source in sources:
+        source.write_text(source.read_text() + "\n")
+        keys.add(build.cache_key("adapter"))
+    assert len(keys) == len(sources) + 1 > 10
+
+
+def test_a_cache_serves_an_image_with_another_c_library(library):
+    code = "import platform; platform.libc_ver = lambda: ('glibc', '9.99')\n" + USE
+    done = run_code(code, PADDLE_NUMERICS_CACHE=library.parent, CXX=NO_COMPILER)
+    assert outcome(done) == ("native", 0, [])
 
 
 def test_a_paddle_that_lacks_the_private_apis():

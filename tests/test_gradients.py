@@ -1,5 +1,6 @@
 """Gradients against analytic values and finite differences."""
 
+import functools
 import itertools
 import math
 
@@ -22,13 +23,9 @@ from .arrays import (
     tensor,
     wide,
 )
+from .derivatives import gradient_errors, second_order, second_order_errors, sum_to
 from .modes import dynamic, dynamic_and_static, each_mode, static
 from .table import ROWS, each_differentiable, each_float, rows
-
-
-def sum_to(shape, terms):
-    terms = terms.sum(tuple(range(terms.ndim - len(shape))))
-    return terms.sum(tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)
 
 
 @each_differentiable
@@ -74,6 +71,42 @@ def test_the_gradient_of_kl_div_does_not_cancel(dtype, path):
         assert_close(gradient, slope * wide(array(0.3, dtype)), 4)
 
 
+@each_differentiable
+@each_float
+@each_mode
+def test_an_incoming_zero_gives_every_operand_zero(op, dtype, run, path):
+    operands = special_grid(dtype, op.arity)
+    numbers = ~np.isnan(wide(operands)).any(0)
+    for gradient in run(getattr(pn, op.name), operands, np.zeros_like(operands[0]))[1:]:
+        assert_close(gradient[numbers], wide(np.zeros(numbers.sum())), 0)
+
+
+@each_differentiable
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@dynamic_and_static
+@pytest.mark.parametrize("size", [2.0**-30, 2.0**30])
+def test_first_order_in_hard_regions_with_large_and_small_incoming(op, dtype, run, size, path):
+    operands = op.hard(dtype, 500)
+    g = array(size * np.random.default_rng(0).uniform(1, 2, operands[0].size), dtype)
+    _, *gradients = run(op, operands, g)
+    for errors in gradient_errors(op, operands, g, gradients):
+        assert errors.max() <= 4, [x[errors.argmax()] for x in operands]
+
+
+@each_differentiable
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_nothing_overflows_on_the_way_to_a_native_derivative(op, dtype, native):
+    operands, info = op.hard(dtype, 500), finfo(dtype)
+    exponents = np.random.default_rng(0).uniform(
+        info.minexp, info.maxexp - 1, (2, operands[0].size)
+    )
+    g, weight = array(np.exp2(exponents), dtype)
+    for errors in gradient_errors(op, operands, g, dynamic(op, operands, g)[1:]):
+        assert errors.max() <= 4, [x[errors.argmax()] for x in (*operands, g)]
+    for errors in second_order_errors(op, operands, g, weight):
+        assert errors.max() <= 4, [x[errors.argmax()] for x in (*operands, g, weight)]
+
+
 @pytest.mark.parametrize("name", ["xlogy", "xlog1py"])
 @each_float
 @dynamic_and_static
@@ -95,13 +128,6 @@ def test_a_long_native_sum_loses_nothing(shapes, native):
     x, y = np.full(shapes[0], 0.1, "f4"), np.ones(shapes[1], "f4")
     gradient = dynamic(pn.xlogy, [x, y], np.ones_like(x))[2]
     assert_identical(gradient, np.full_like(y, np.float32(0.1) * (x.size // y.size)))
-
-
-def second_order(op, operands, g, weights):
-    """The gradients of sum(weights * first gradients), toward the operands and toward g."""
-    tensors = [tensor(x, grad=True) for x in [*operands, g]]
-    first = paddle.grad(op(*tensors[:-1]), tensors[:-1], tensors[-1], create_graph=True)
-    return [numpy(d) for d in paddle.grad(first, tensors, [tensor(w) for w in weights])]
 
 
 @each_differentiable
@@ -152,15 +178,6 @@ def test_both_orders_against_finite_differences(op, path):
         np.testing.assert_allclose(second[i], slope, 1e-6, 1e-8)
 
 
-FORMULAS = {
-    "xlogy": lambda x, y: x * mpmath.log(y),
-    "xlog1py": lambda x, y: x * mpmath.log1p(y),
-    "entr": lambda x: -x * mpmath.log(x),
-    "rel_entr": lambda x, y: x * mpmath.log(x / y),
-    "kl_div": lambda x, y: x * mpmath.log(x / y) - x + y,
-}
-
-
 def differentiate(result, tensors):
     for x in tensors:
         (result,) = paddle.grad(result, x, create_graph=True)
@@ -170,13 +187,13 @@ def differentiate(result, tensors):
 @each_differentiable
 @pytest.mark.parametrize("order", [3, 4, 6])
 def test_any_order_is_right_on_the_portable_path(op, order):
-    point = [0.7, 1.3][: op.arity]
-    for in_x in {order} if op.arity == 1 else {0, 1}:
+    point, formula = [0.7, 1.3][: op.arity], functools.partial(op.formula, mpmath)
+    for in_x in [order] if op.arity == 1 else range(order + 1):
         x, *rest = tensors = [tensor([value], "float64", grad=True) for value in point]
         with pn.backend("portable"):
             result = differentiate(op(*tensors), [x] * in_x + rest * (order - in_x))
-        expected = mpmath.diff(FORMULAS[op.name], point, [in_x, order - in_x][: op.arity])
-        assert result.item() == pytest.approx(float(expected), rel=1e-12)
+        expected = mpmath.diff(formula, point, [in_x, order - in_x][: op.arity])
+        assert result.item() == pytest.approx(float(expected), rel=1e-12, abs=1e-30)
 
 
 @each_differentiable
@@ -198,6 +215,15 @@ def test_third_order_through_the_incoming_gradient_raises(native):
         paddle.grad(second, weight)
 
 
+@pytest.mark.parametrize("toward", ["incoming", "weight"])
+def test_third_order_toward_what_only_a_gradient_depends_on_raises(toward, native):
+    y, incoming, weight = (tensor([value], "float64", grad=True) for value in (0.5, 2, 3))
+    (first,) = paddle.grad(pn.xlogy(3, y), y, incoming, create_graph=True)
+    second = differentiate(first * weight + paddle.exp(y * weight * incoming), [y])
+    with pytest.raises(NotImplementedError, match="up to the second order"):
+        paddle.grad(second, {"incoming": incoming, "weight": weight}[toward])
+
+
 def test_a_gradient_penalty_trains(path):
     y = tensor([0.5, 2], "float64", grad=True)
     slope = differentiate(pn.xlogy(3, y) ** 2, [y])
@@ -207,13 +233,31 @@ def test_a_gradient_penalty_trains(path):
 
 
 @each_differentiable
-def test_second_order_in_a_static_program_raises(op, path):
+@each_float
+def test_second_order_in_a_static_program_raises(op, dtype, path):
     def slope(*tensors):
         return paddle.static.gradients(op(*tensors), tensors[-1])[0]
 
-    operands = op.ordinary("float64", (3,))
     with pytest.raises(ValueError, match="has no grad op"):
-        static(slope, operands, np.ones(3))
+        static(slope, op.ordinary(dtype, (3,)), array(np.ones(3), dtype))
+
+
+@each_differentiable
+def test_second_order_in_a_portable_graph_with_prim_mode_on(op):
+    def slopes(*tensors):
+        return sum(paddle.static.gradients(op(*tensors), tensors))
+
+    operands = op.ordinary("float64", (4,))
+    if op.arity == 2:
+        operands[0][0], operands[1][0] = 1e305, 1e152
+    paddle.base.core._set_prim_all_enabled(True)
+    try:
+        _, *results = static(slopes, operands, np.ones(4))
+    finally:
+        paddle.base.core._set_prim_all_enabled(False)
+    _, _, fxx, fxy, fyy = op.derivatives(*map(wide, operands))
+    for result, (a, b) in zip(results, [(fxx, fxy), (fxy, fyy)], strict=False):
+        assert_close(result, a + b, 8, scale=abs(a) + abs(b))
 
 
 @each_differentiable

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 from .arrays import assert_identical, special_grid
-from .processes import ROOT, run
+from .processes import run
 from .table import ROWS, each_differentiable
 
 pytestmark = pytest.mark.xdist_group("onnx")
@@ -16,7 +16,7 @@ each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx")
-    run(ROOT / "tests/programs/export.py", folder)
+    run("-m", "tests.programs.export", folder)
     return folder
 
 

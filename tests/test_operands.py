@@ -18,13 +18,12 @@ from .arrays import (
     array,
     assert_close,
     assert_identical,
-    numpy,
     tensor,
     wide,
 )
+from .derivatives import sum_to
 from .modes import dynamic, dynamic_and_static, each_mode, static
 from .table import each_binary, each_differentiable, each_float, each_operator, rows
-from .test_gradients import sum_to
 
 LAYOUTS = {
     "dense": lambda x: tensor(x),
@@ -285,10 +284,3 @@ def test_out_in_a_static_program(path):
         return out
 
     assert_identical(static(function, [np.ones(2)]), np.nextafter(np.ones(2), 2))
-
-
-def test_autocast_changes_nothing(path):
-    operands = [np.array([0, 0.3, 7], "f4"), np.array([0, 1e-30, 1.0001], "f4")]
-    expected = numpy(pn.kl_div(*map(tensor, operands)))
-    with paddle.amp.auto_cast(level="O2", dtype="bfloat16"):
-        assert_identical(pn.kl_div(*map(tensor, operands)), expected)

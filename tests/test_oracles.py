@@ -7,8 +7,7 @@ import scipy.special
 
 from . import oracles
 from .arrays import assert_close, assert_identical, special_grid, ulp_error, wide
-from .table import each_differentiable
-from .test_gradients import FORMULAS
+from .table import each_differentiable, rows
 
 
 def exactly(value):
@@ -20,15 +19,15 @@ def exactly(value):
 def test_an_oracle_is_a_hundred_times_as_precise_as_float64(op):
     operands = [wide(x) for x in op.hard("float64", 60)]
     truth = op.oracle(*operands)
-    ordinary = np.isfinite(truth) & (operands[0] != 0)
+    ordinary = np.isfinite(truth) & (truth != 0)
     assert ordinary.sum() > 500
-    with mpmath.workprec(300):
+    with mpmath.workprec(2400):
         for *point, value in zip(*(x[ordinary] for x in [*operands, truth]), strict=True):
-            expected = FORMULAS[op.name](*map(exactly, point))
+            expected = op.formula(mpmath, *map(exactly, point))
             assert abs(exactly(value) - expected) <= abs(expected) * 2**-52 / 100
 
 
-@each_differentiable
+@rows(lambda row: hasattr(scipy.special, row.name))
 def test_an_oracle_has_scipys_special_values(op):
     # float32's values, so that SciPy's float64 does not overflow.
     operands = [wide(x).astype("f8") for x in special_grid("float32", op.arity)]

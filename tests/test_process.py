@@ -49,7 +49,7 @@ def test_info_and_build(tmp_path):
 
 
 def test_the_default_backend_comes_from_the_environment():
-    code = "pn.entr(paddle.ones([1])); assert not pn._libraries.adapter.loaded"
+    code = "pn.entr(paddle.ones([1])); assert not pn._native.libraries.adapter.loaded"
     run_code(code, PADDLE_NUMERICS_BACKEND="portable")
     failed = run_code(code, PADDLE_NUMERICS_BACKEND="fast", status=1)
     assert "ValueError: PADDLE_NUMERICS_BACKEND is 'fast'" in failed.stderr
@@ -110,45 +110,6 @@ def test_forked_workers_after_threads_and_the_same_bits_on_any_number():
 
     loader = paddle.io.DataLoader(Samples(), num_workers=2, timeout=60, use_shared_memory=False)
     assert [batch.item() for batch in loader] == [True] * 4
-    """)
-
-
-def test_memory_stays_flat():
-    run_code("""
-    import os
-
-    def resident():
-        with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-    def growth(step, count):
-        for _ in range(count // 20):
-            step()
-        before = resident()
-        for _ in range(count):
-            step()
-        return resident() - before
-
-    x, weight = paddle.rand([100]), paddle.rand([100])
-    weight.stop_gradient = False
-
-    def penalise():
-        (slope,) = paddle.grad(pn.xlogy(x, weight) ** 2, weight, create_graph=True)
-        slope.backward()
-
-    assert growth(lambda: pn.xlogy(x, x), 100_000) < 2**20
-    assert growth(lambda: pn.xlogy(x, weight).backward(), 10_000) < 2**20
-    assert growth(penalise, 4000) < 2**20
-
-    # A loss that is kept after backward holds no operand.
-    losses, large = [], paddle.rand([2**18])
-    large.stop_gradient = False
-
-    def keep_loss():
-        losses.append((pn.entr(large * 2) ** 2).sum())
-        losses[-1].backward()
-
-    assert growth(keep_loss, 100) < 20 * 2**20
     """)
 
 

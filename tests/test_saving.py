@@ -1,10 +1,12 @@
 """Saved models, served in another process."""
 
+import inspect
 import shutil
 
 import numpy as np
 import paddle
 import pytest
+from packaging.version import Version
 from paddle.static import InputSpec
 
 import paddle_numerics as pn
@@ -123,15 +125,18 @@ def test_a_native_model_is_exact_on_subnormals_in_the_predictor(tmp_path):
     model, operands = Model(TABLE, "float32"), special_grid("float32", 2)
     with pn.backend("native"):
         save_fresh(model, str(tmp_path / "model"), "float32")
-    # The same model as release 0.1.0 saved it, which every later release must serve.
-    released = shutil.copytree(ROOT / "tests/saved/0.1.0", tmp_path / "released")
-    for folder in (tmp_path, released):
+    # And the same model as each release saved it, which every later release must serve.
+    tables = {tmp_path: TABLE}
+    for release in (ROOT / "tests/saved").iterdir():
+        copy = shutil.copytree(release, tmp_path / release.name)
+        tables[copy] = [op for op in TABLE if Version(op.since) <= Version(release.name)]
+    for folder, table in tables.items():
         np.savez(folder / "inputs.npz", *operands)
-        assert all(f"pn_{op.name}" in (folder / "model.json").read_text() for op in TABLE)
-    run(ROOT / "tests/programs/serve.py", "native", tmp_path, released)
-    for folder in (tmp_path, released):
+        assert all(f"pn_{op.name}" in (folder / "model.json").read_text() for op in table)
+    run(ROOT / "tests/programs/serve.py", "native", *tables)
+    for folder, table in tables.items():
         for name in ("loaded", "predicted"):
-            check(read(folder, name), TABLE, operands, "native")
+            check(read(folder, name), table, operands, "native")
 
 
 @pytest.mark.parametrize("spec", [[], [6], [2, 3], [None, 3]], ids=str)
@@ -175,6 +180,52 @@ def test_a_function_that_has_run_is_saved_portable(tmp_path):
     function(paddle.ones([2]))
     paddle.jit.save(function, str(tmp_path / "model"))
     assert "pn_entr" not in (tmp_path / "model.json").read_text()
+
+
+def test_a_data_parallel_model_that_has_run_is_saved_portable(tmp_path):
+    model = paddle.jit.to_static(Model([], "float32"), specs("float32"), full_graph=True)
+    model.eval()
+    model(paddle.ones([2]), paddle.ones([2]))
+    # As DataParallel holds it; its constructor needs several ranks.
+    parallel = paddle.DataParallel.__new__(paddle.DataParallel)
+    paddle.nn.Layer.__init__(parallel)
+    parallel._layers = model
+    paddle.jit.save(parallel, str(tmp_path / "model"))
+    assert "custom_op" not in (tmp_path / "model.json").read_text()
+
+
+@pytest.mark.parametrize("renamed", ["function", "module", "both"])
+def test_a_save_is_portable_if_paddle_renames_things(renamed, tmp_path, monkeypatch):
+    save = inspect.unwrap(paddle.jit.save)
+    if renamed != "module":
+        monkeypatch.setattr(save, "__code__", save.__code__.replace(co_name="store"))
+    if renamed != "function":
+        monkeypatch.setitem(save.__globals__, "__name__", "paddle.jit.storing")
+    save_fresh(Model([], "float32"), str(tmp_path / "model"), "float32")
+    assert "custom_op" not in (tmp_path / "model.json").read_text()
+
+
+def test_a_second_derivative_of_a_loaded_program_raises(path, tmp_path):
+    def model(v):
+        return pn.xlogy(v, v)
+
+    prefix = str(tmp_path / "model")
+    paddle.jit.save(paddle.jit.to_static(model, full_graph=True), prefix, specs("float32")[:1])
+    paddle.enable_static()
+    try:
+        program, _, (out,) = paddle.static.load_inference_model(prefix, paddle.static.Executor())
+        with paddle.static.program_guard(program):
+            for op in program.global_block().ops:
+                for value in op.results():
+                    value.stop_gradient = (
+                        not value.is_dense_tensor_type() or value.dtype != out.dtype
+                    )
+            (v,) = (op.result(0) for op in program.global_block().ops if op.name() == "pd_op.data")
+            first = paddle.static.gradients(out * v, v)
+            with pytest.raises(ValueError, match="has no grad op"):
+                paddle.static.gradients(first, v)
+    finally:
+        paddle.disable_static()
 
 
 @each_differentiable

@@ -5,9 +5,9 @@ import os
 import sys
 from pathlib import Path
 
-from paddle_numerics import _build
+from paddle_numerics._native import build, cuda_build
 
 os.environ["CXX"] = f"{os.environ.get('CXX', 'g++')} -Wall -Wextra -Werror"
 which, output = sys.argv[1:]
 Path(output).parent.mkdir(parents=True, exist_ok=True)
-{"cpu": _build.build_adapter, "cuda": _build.compile_cuda_branch}[which](Path(output))
+{"cpu": build.build_adapter, "cuda": cuda_build.compile_branch}[which](Path(output))

@@ -85,19 +85,22 @@ inline void require_success(const char* error) {
 
 class Generator {
  public:
-  // The first round of each kernel is large enough for several tasks and folds.
+  // The first rounds of each kernel are large enough for several tasks, tiles and folds.
   template <class K, class F>
   Case<K, F> make(const pn_call& kind, int round) {
     Case<K, F> c;
     c.call = kind;
-    const Shape full = round == 0 ? Shape{2 + below(3), 35001 + below(99)} : small_shape();
+    const Shape full = round == 0   ? Shape{2 + below(3), 35001 + below(99)}
+                       : round == 1 ? Shape{2, 3, 2, 1200 + below(9), 2, 5}
+                                    : small_shape();
     const bool dense = below(3) == 0, aligned = below(3) != 0;
     std::vector<Shape> shapes;
     for (int i = 0; i < K::kInputs; ++i) {
       shapes.push_back(dense ? (below(5) ? full : Shape{}) : broadcasting_to(full));
     }
     shapes[below(K::kInputs)] = c.shape = full;
-    const Shape result = kind.part != PN_VALUE && below(2) ? broadcasting_to(full) : full;
+    Shape result = kind.part != PN_VALUE && below(2) ? broadcasting_to(full) : full;
+    if (round == 1 && kind.part != PN_VALUE) result = {3, 1, full[3], 1, 5};
     c.summed = count_of(result) != count_of(full);
 
     // Sums of wild values would overflow or not by their order, which is each path's own.

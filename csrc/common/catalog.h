@@ -2,12 +2,13 @@
 //   In, Out     the element types that it reads and writes
 //   kInputs     how many of (x, y, g, ggx, ggy) it is given
 //   kArithmetic whether In and Out are the Wide type of the format, rather than its bits
-//   apply       the function of one element
+//   apply       the function of one element; if kArithmetic, also of a Vector of them
 //   shortcut    if kHasShortcut, a cheaper one that may not apply
 #pragma once
 
 #include "pn_kernels.h"
 #include "scalar/convert.h"
+#include "scalar/expm1mx.h"
 #include "scalar/logarithmic.h"
 #include "scalar/representation.h"
 
@@ -16,8 +17,8 @@ namespace {
 
 // A zero weight means that no gradient came this way, even if the slope is infinite.
 template <class T>
-PN_FUNCTION T unless_unused(T weight, T term) {
-  return pick(weight == 0, T(0), term);
+PN_FUNCTION Scaled<T> weighted(T weight, Scaled<T> slope) {
+  return zero_scaled_where(weight == 0, scaled(weight) * slope);
 }
 
 template <class Op, int kPart, class = void>
@@ -27,23 +28,36 @@ constexpr bool kOffersShortcut<Op, PN_VALUE, decltype(void(Op::shortcut(0.0, 0.0
 template <class Op>
 constexpr bool kOffersShortcut<Op, PN_GRAD_X, decltype(void(Op::shortcut_grad_x(0.0, 0.0, 0.0)))> =
     true;
+template <class Op>
+constexpr bool kOffersShortcut<Op, PN_GRAD_Y, decltype(void(Op::shortcut_grad_y(0.0, 0.0, 0.0)))> =
+    true;
 
-template <class Op, int kPart, class T>
+template <class Op, class = void>
+constexpr bool kHasUnwatchedProduct = false;
+template <class Op>
+constexpr bool kHasUnwatchedProduct<Op, std::enable_if_t<Op::kProductIsUnwatched>> = true;
+
+template <class Op, int kPart, class Element>
 struct ArithmeticKernel {
-  using In = T;
-  using Out = T;
+  using In = Element;
+  using Out = Element;
   static constexpr int kInputs = kPart == PN_VALUE ? 2 : kPart <= PN_GRAD_Y ? 3 : 5;
   static constexpr bool kArithmetic = true;
   static constexpr bool kHasShortcut = kOffersShortcut<Op, kPart>;
+  static constexpr bool kProductIsUnwatched = kHasUnwatchedProduct<Op> && kPart != PN_GRAD_Y;
 
+  template <class T>
   static PN_FUNCTION Shortcut<T> shortcut(T x, T y, [[maybe_unused]] T g) {
     if constexpr (kPart == PN_VALUE) {
       return Op::shortcut(x, y);
-    } else {
+    } else if constexpr (kPart == PN_GRAD_X) {
       return Op::shortcut_grad_x(x, y, g);
+    } else {
+      return Op::shortcut_grad_y(x, y, g);
     }
   }
 
+  template <class T>
   static PN_FUNCTION T apply(T x, T y, [[maybe_unused]] T g, [[maybe_unused]] T ggx,
                              [[maybe_unused]] T ggy) {
     if constexpr (kPart == PN_VALUE) {
@@ -53,13 +67,13 @@ struct ArithmeticKernel {
     } else if constexpr (kPart == PN_GRAD_Y) {
       return Op::grad_y(x, y, g);
     } else if constexpr (kPart == PN_SECOND_G) {
-      return unless_unused(ggx, Op::grad_x(x, y, ggx)) + unless_unused(ggy, Op::grad_y(x, y, ggy));
+      return zero_where(ggx == 0, Op::grad_x(x, y, ggx)) +
+             zero_where(ggy == 0, Op::grad_y(x, y, ggy));
     } else {
       const Curvature<T> c = Op::curvature(x, y);
-      const T via_x = kPart == PN_SECOND_X ? c.xx : c.xy;
-      const T via_y = kPart == PN_SECOND_X ? c.xy : c.yy;
-      const T sum = unless_unused(ggx, ggx * via_x) + unless_unused(ggy, ggy * via_y);
-      return unless_unused(g, g * sum);
+      const Scaled<T> via_x = kPart == PN_SECOND_X ? c.xx : c.xy;
+      const Scaled<T> via_y = kPart == PN_SECOND_X ? c.xy : c.yy;
+      return plain(weighted(g, weighted(ggx, via_x) + weighted(ggy, via_y)));
     }
   }
 };

@@ -24,6 +24,18 @@ struct Layout {
     }
     return result + position * strides[rank - 1];
   }
+
+  // The position of one repeat of a stored element, counting only the axes from `first` outward.
+  PN_FUNCTION int64_t position(int64_t element, int64_t repeat, int first = 0) const {
+    int64_t result = 0, weight = 1;
+    for (int axis = first; axis < rank; ++axis) {
+      int64_t& index = strides[axis] != 0 ? element : repeat;
+      result += index % extents[axis] * weight;
+      index /= extents[axis];
+      weight *= extents[axis];
+    }
+    return result;
+  }
 };
 
 struct Plan {

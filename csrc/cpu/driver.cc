@@ -5,17 +5,19 @@
 #include <new>
 
 #include "common/plan.h"
-#include "cpu/float_mode.h"
 #include "cpu/loops.h"
 #include "cpu/reader.h"
+#include "cpu/tasks.h"
 
 namespace pn {
 namespace {
 
-// Less work than this is not worth waking a thread for.
-constexpr int64_t kTaskPositions = 64 * kBlock;
 // Each task of a summed gradient has accumulators of its own, so there are few.
 constexpr int64_t kMaxSumTasks = 64, kMinTermsPerSum = 32;
+// More outputs than the first number are summed a tile at a time, of at most the second.
+constexpr int64_t kMaxUntiledOutputs = 16 * kBlock, kTile = 2 * kBlock;
+// Unusual operands come in crowds. After two blocks of them, this many skip the shortcut.
+constexpr int kCarefulBlocks = 7;
 
 struct Job {
   const pn_call* call;
@@ -23,21 +25,25 @@ struct Job {
   Loops loops;
 };
 
+// The accumulators for the outputs from `first` on.
+struct Sums {
+  Sum* data;
+  int64_t first;
+};
+
 bool is_same_tensor(const pn_tensor& a, const pn_tensor& b) {
   return a.data == b.data && a.rank == b.rank && std::equal(a.shape, a.shape + a.rank, b.shape);
 }
 
-void add_block(const Job& job, const void* terms, int64_t first, int count, Sum* sums) {
+void add_block(const Job& job, const void* terms, int64_t first, int count, Sums sums) {
   const auto add = job.plan.output.strides[0] == 1 ? job.loops.add_each : job.loops.add_all;
   for_each_run(job.plan.output, first, count, [=](int done, int64_t offset, int length) {
-    add(terms, done, length, sums + offset);
+    add(terms, done, length, sums.data + (offset - sums.first));
   });
 }
 
 // Blocks serve the buffers, and limit what one unusual operand costs a shortcut.
 int64_t block_size(const Job& job) {
-  // Converting a half type is a pass of its own. Only short ones overlap with the arithmetic.
-  if (job.loops.widen) return kBlock / 4;
   const auto is_broadcast = [&](const Layout& input) { return input.count != job.plan.positions; };
   const bool buffered =
       job.plan.sums() ||
@@ -45,46 +51,35 @@ int64_t block_size(const Job& job) {
   return buffered || job.loops.has_shortcut ? kBlock : kTaskPositions;
 }
 
-void run_range(const Job& job, int64_t begin, int64_t end, Sum* sums) {
+void run_range(const Job& job, int64_t begin, int64_t end, Sums sums = {}) {
   const Loops& loops = job.loops;
   Reader readers[PN_MAX_INPUTS];
   for (int i = 0; i < loops.input_count; ++i) {
     readers[i].open(job.call->inputs[i].data, job.plan.inputs[i], loops);
   }
   const bool y_is_x = is_same_tensor(job.call->inputs[0], job.call->inputs[1]);
-  alignas(64) char results[kBlock * sizeof(double)];
+  alignas(64) char terms[kBlock * sizeof(double)];
 
   const int64_t block = block_size(job);
+  int failures = 0, careful_blocks = 0;
   for (int64_t first = begin; first < end; first += block) {
     const int count = int(std::min(block, end - first));
     const void* inputs[PN_MAX_INPUTS];
     for (int i = 0; i < loops.input_count; ++i) {
       inputs[i] = i == 1 && y_is_x ? inputs[0] : readers[i].read(first, count);
     }
-    if (sums) {
-      loops.map(inputs, results, count);
-      add_block(job, results, first, count, sums);
-      continue;
+    const bool hopeful = careful_blocks == 0;
+    bool served;
+    if (sums.data) {
+      served = loops.map_terms(inputs, terms, count, hopeful);
+      add_block(job, terms, first, count, sums);
+    } else {
+      char* const output = static_cast<char*>(job.call->output.data);
+      served = loops.map(inputs, output + first * loops.output_size, count, hopeful);
     }
-    void* output = static_cast<char*>(job.call->output.data) + first * loops.output_size;
-    loops.map(inputs, loops.narrow ? results : output, count);
-    if (loops.narrow) loops.narrow(results, output, count);
+    failures = served ? 0 : failures + 1;
+    careful_blocks = hopeful ? (failures > 1 ? kCarefulBlocks : 0) : careful_blocks - 1;
   }
-}
-
-// Calls task(index, begin, end) for each stretch of `size` positions.
-template <class Task>
-void run_tasks(int64_t positions, int64_t size, pn_parallel_for run, Task task) {
-  auto run_one = [&](int64_t index) {
-    const DefaultFloatMode mode;
-    task(index, index * size, std::min((index + 1) * size, positions));
-  };
-  const pn_task trampoline = [](void* state, int64_t index) {
-    (*static_cast<decltype(run_one)*>(state))(index);
-  };
-  const int64_t count = divide_up(positions, size);
-  if (run && count > 1) return run(trampoline, &run_one, count);
-  for (int64_t index = 0; index < count; ++index) run_one(index);
 }
 
 // The jobs take turns, each on a piece that is still in the cache for the next.
@@ -92,21 +87,53 @@ void run_mapped(const Job* jobs, int count, pn_parallel_for run) {
   const int64_t piece = count > 1 ? 4 * kBlock : kTaskPositions;
   run_tasks(jobs->plan.positions, kTaskPositions, run, [&](int64_t, int64_t begin, int64_t end) {
     for (; begin < end; begin += piece) {
-      for (int i = 0; i < count; ++i)
-        run_range(jobs[i], begin, std::min(begin + piece, end), nullptr);
+      for (int i = 0; i < count; ++i) run_range(jobs[i], begin, std::min(begin + piece, end));
     }
+  });
+}
+
+// Many outputs. A tile is a stretch of one stored axis, with all that is inside it, at one index of
+// each stored axis outside it. Its outputs are neighbours, and it has a range of positions for each
+// index of the repeated axes outside it.
+void run_tiled(const Job& job, pn_parallel_for run) {
+  const Layout& output = job.plan.output;
+  int axis = 0;
+  int64_t inner_positions = 1;
+  while (output.strides[axis] * output.extents[axis] <= kTile)
+    inner_positions *= output.extents[axis++];
+  const int64_t extent = output.extents[axis], inner_outputs = output.strides[axis];
+  const int64_t stretch = kTile / inner_outputs, stretches = divide_up(extent, stretch);
+  const int64_t lines = output.count / (extent * inner_outputs);
+  const int64_t ranges = job.plan.positions / (lines * extent * inner_positions);
+
+  run_tasks(lines * stretches, 1, run, [&](int64_t tile, int64_t, int64_t) {
+    const int64_t line = tile / stretches, start = tile % stretches * stretch;
+    const int64_t length = std::min(stretch, extent - start), count = length * inner_outputs;
+    Sum data[kTile];
+    std::fill_n(data, count, Sum{0, 0});
+    const Sums sums = {data, (line * extent + start) * inner_outputs};
+    for (int64_t range = 0; range < ranges; ++range) {
+      const int64_t begin = output.position(line, range, axis + 1) * extent + start;
+      run_range(job, begin * inner_positions, (begin + length) * inner_positions, sums);
+    }
+    char* const to = static_cast<char*>(job.call->output.data);
+    job.loops.store_totals(data, to + sums.first * job.loops.output_size, count);
   });
 }
 
 const char* run_summed(const Job& job, pn_parallel_for run) {
   const int64_t positions = job.plan.positions, outputs = job.plan.output.count;
+  if (outputs > kMaxUntiledOutputs) {
+    if (positions > 0) return run_tiled(job, run), nullptr;
+    return memset(job.call->output.data, 0, outputs * job.loops.output_size), nullptr;
+  }
   const int64_t tasks = std::clamp<int64_t>(
       positions / std::max(kTaskPositions, outputs * kMinTermsPerSum), 1, kMaxSumTasks);
   const std::unique_ptr<Sum[]> sums(new (std::nothrow) Sum[tasks * outputs]());
-  if (!sums) return "out of memory";
+  if (!sums) return PN_OUT_OF_MEMORY;
   const int64_t size = std::max<int64_t>(divide_up(positions, tasks * kBlock), 1) * kBlock;
   run_tasks(positions, size, run, [&](int64_t task, int64_t begin, int64_t end) {
-    run_range(job, begin, end, sums.get() + task * outputs);
+    run_range(job, begin, end, {sums.get() + task * outputs, 0});
   });
 
   const DefaultFloatMode mode;

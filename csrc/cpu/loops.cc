@@ -1,12 +1,13 @@
 // Compiled once per instruction set, with PN_FIND_LOOPS naming the one exported function.
-// tools/check_vectorised.py fails unless every instance of a loop marked "hot" is vectorised.
+// Arithmetic runs on explicit vectors. The compiler vectorises the loops marked "hot", and
+// tools/check_vectorised.py fails unless it has done so for every instance.
 #include "cpu/loops.h"
 
-#include "common/catalog.h"
+#include <algorithm>
 
-#ifdef __F16C__
-#include <immintrin.h>
-#endif
+#include "common/catalog.h"
+#include "cpu/float_mode.h"
+#include "cpu/vector.h"
 
 // No output overlaps an input.
 #ifdef __clang__
@@ -30,100 +31,144 @@ PN_FUNCTION void prefetch(const Element* from) {
   }
 }
 
-template <class In>
-constexpr int kStride = kStrideBytes / sizeof(In);
-
-// Calls body(i, lane) for each i below count, with a lane below kStride<In>.
-template <int kInputs, class In, class Out, class Body>
-PN_FUNCTION void for_each(const In* x, const In* y, const In* g, Out* out, int count, Body body) {
+template <class K>
+bool map_bits(const void* const* inputs, void* output, int count, bool) {
+  using In = typename K::In;
+  constexpr int kStride = kStrideBytes / sizeof(In);
+  const In *x = static_cast<const In*>(inputs[0]), *y = static_cast<const In*>(inputs[1]);
+  auto* __restrict out = static_cast<typename K::Out*>(output);
   int first = 0;
-  for (; first + kStride<In> <= count; first += kStride<In>) {
-    prefetch<kStride<In>>(x + first);
-    if (y != x) prefetch<kStride<In>>(y + first);
-    if (kInputs > 2) prefetch<kStride<In>>(g + first);
-    prefetch<kStride<In>>(out + first);
+  for (; first + kStride <= count; first += kStride) {
+    prefetch<kStride>(x + first);
+    if (y != x) prefetch<kStride>(y + first);
+    prefetch<kStride>(out + first);
     PN_INDEPENDENT
-    for (int lane = 0; lane < kStride<In>; ++lane) body(first + lane, lane);  // hot
+    for (int i = first; i < first + kStride; ++i) out[i] = K::apply(x[i], y[i], 0, 0, 0);  // hot
   }
   PN_INDEPENDENT
-  for (int lane = 0; lane < count - first; ++lane) body(first + lane, lane);  // hot
+  for (int i = first; i < count; ++i) out[i] = K::apply(x[i], y[i], 0, 0, 0);  // hot
+  return false;
 }
 
-template <class K, class T>
-__attribute__((noinline)) bool try_shortcut(const T* x, const T* y, const T* g, T* __restrict out,
-                                            int count) {
-  BitsOf<T> doubts[kStride<T>] = {};
-  for_each<K::kInputs>(x, y, g, out, count, [&](int i, int lane) __attribute__((always_inline)) {
-    Shortcut<T> shortcut = K::shortcut(x[i], y[i], g[i]);  // GCC vectorises no const here
-    out[i] = shortcut.value;
-    doubts[lane] = larger(doubts[lane], shortcut.doubt);
-  });
-  BitsOf<T> doubt = 0;
-  for (const auto each : doubts) doubt = larger(doubt, each);
-  return doubt < Shortcut<T>::kTooMuchDoubt;
-}
-
-template <class K, class In = typename K::In>
-__attribute__((noinline)) void apply_each(const In* x, const In* y, const In* g, const In* ggx,
-                                          const In* ggy, typename K::Out* __restrict out,
-                                          int count) {
-  for_each<K::kInputs>(x, y, g, out, count, [&](int i, int) __attribute__((always_inline)) {
-    out[i] = K::apply(x[i], y[i], g[i], ggx[i], ggy[i]);
-  });
-}
-
-template <class K>
-void map(const void* const* inputs, void* output, int count) {
-  const auto in = [&](int i) {
-    return static_cast<const typename K::In*>(inputs[i < K::kInputs ? i : 0]);
-  };
-  const auto out = static_cast<typename K::Out*>(output);
-  if constexpr (K::kHasShortcut) {
-    if (try_shortcut<K>(in(0), in(1), in(2), out, count)) return;
-  }
-  apply_each<K>(in(0), in(1), in(2), in(3), in(4), out, count);
-}
-
-// The conversions without a mask make GCC 12 warn about its own header.
-[[maybe_unused]] constexpr uint16_t kAllLanes = 0xffff;
-
-template <class F>
-void widen_each(const void* from, void* to, int count) {
-  const auto* __restrict in = static_cast<const uint16_t*>(from);
-  auto* __restrict out = static_cast<float*>(to);
-  int i = 0;
-#if defined(__AVX512F__)
-  for (; std::is_same_v<F, Float16> && i + 16 <= count; i += 16) {
-    const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(in + i));
-    _mm512_storeu_ps(out + i, _mm512_maskz_cvtph_ps(kAllLanes, halves));
-  }
-#elif defined(__F16C__)
-  for (; std::is_same_v<F, Float16> && i + 8 <= count; i += 8) {
-    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i));
-    _mm256_storeu_ps(out + i, _mm256_cvtph_ps(halves));
-  }
+// Two registers at a time hide each other's latency. Without fma, speed is not to be had anyway.
+#if defined(__AVX2__) || defined(__aarch64__)
+constexpr int kParts = 2;
+#else
+constexpr int kParts = 1;
 #endif
-  for (; i < count; ++i) out[i] = widen<F>(in[i]);
+template <class F>
+constexpr int kLanes = Vector<Wide<F>, kParts>::kLanes;
+
+// Stores step(x, y, g, ggx, ggy) for vectors of kCount registers from memory of format F. `count`
+// is a whole number of them.
+template <class K, class F, int kCount, class Step>
+PN_FUNCTION void for_each_vector(const void* const* inputs, void* output, int count, Step step) {
+  constexpr int kStep = Vector<Wide<F>, kCount>::kLanes;
+  const typename F::Bits* in[PN_MAX_INPUTS];
+  for (int i = 0; i < PN_MAX_INPUTS; ++i) {
+    in[i] = static_cast<const typename F::Bits*>(inputs[i < K::kInputs ? i : 0]);
+  }
+  auto* const out = static_cast<typename F::Bits*>(output);
+  for (int64_t first = 0; first < count; first += kStep) {
+    for (int i = 0; i < std::min(K::kInputs, 3); ++i) prefetch<kStep>(in[i] + first);
+    prefetch<kStep>(out + first);
+    store<F>(out + first, step(load<F, kCount>(in[0] + first), load<F, kCount>(in[1] + first),
+                               load<F, kCount>(in[2] + first), load<F, kCount>(in[3] + first),
+                               load<F, kCount>(in[4] + first)));
+  }
 }
 
-template <class F>
-void narrow_each(const void* from, void* to, int count) {
-  const auto* __restrict in = static_cast<const float*>(from);
-  auto* __restrict out = static_cast<uint16_t*>(to);
-  int i = 0;
-#if defined(__AVX512F__)
-  for (; std::is_same_v<F, Float16> && i + 16 <= count; i += 16) {
-    const __m256i halves =
-        _mm512_maskz_cvtps_ph(kAllLanes, _mm512_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), halves);
+// Returns whether the results are valid.
+template <class K, class F>
+__attribute__((noinline)) bool run_shortcut(const void* const* inputs, void* output, int count) {
+  using T = Vector<Wide<F>, kParts>;
+  using Bounds = BitsOf<Vector<Wide<F>, 1>>;
+  Bounds lowest = FormatOf<T>::kOne, highest = lowest;
+  for_each_vector<K, F, kParts>(
+      inputs, output, count, [&](T x, T y, T g, T, T) __attribute__((always_inline)) {
+        const Shortcut<T> shortcut = K::shortcut(x, y, g);
+        for (int i = 0; i < kParts; ++i) {
+          lowest = lower_bits(lowest, Bounds::of(shortcut.lowest.part[i]));
+          highest = higher_bits(highest, Bounds::of(shortcut.highest.part[i]));
+        }
+        return shortcut.value;
+      });
+  bool valid = true;
+  for (int i = 0; i < Bounds::kLanes; ++i)
+    valid &= are_ordinary<FormatOf<T>>(lowest[i], highest[i]);
+  return valid;
+}
+
+// For float32 and float64. Second derivatives are too rare to be worth twice the code.
+template <class K, class F>
+__attribute__((noinline)) void run_carefully(const void* const* inputs, void* output, int count) {
+  for_each_vector<K, F, (K::kInputs < PN_MAX_INPUTS ? kParts : 1)>(
+      inputs, output, count,
+      [](auto... vectors) __attribute__((always_inline)) { return K::apply(vectors...); });
+}
+
+template <class From, class To>
+__attribute__((noinline)) void convert(const void* from, void* to, int count) {
+  for (int i = 0; i < count; i += kLanes<From>) {
+    store<To>(static_cast<typename To::Bits*>(to) + i,
+              load<From, kParts>(static_cast<const typename From::Bits*>(from) + i));
   }
-#elif defined(__F16C__)
-  for (; std::is_same_v<F, Float16> && i + 8 <= count; i += 8) {
-    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i), halves);
+}
+
+// From format F to format To, which is F or its wide type. A half type's shortcut converts inside
+// its loop. The rest is less common, and shares float32's code by way of buffers.
+template <class K, class F, class To>
+bool map_vectors(const void* const* inputs, void* output, int count,
+                 [[maybe_unused]] bool try_shortcut) {
+  if constexpr (K::kHasShortcut && std::is_same_v<F, To>) {
+    if (try_shortcut) {
+      // The call between these is not inlined, so no step can be moved past them.
+      if (K::kProductIsUnwatched) take_underflow_or_invalid();
+      const bool valid = run_shortcut<K, F>(inputs, output, count);
+      if (valid && !(K::kProductIsUnwatched && take_underflow_or_invalid())) return true;
+    }
+    try_shortcut = false;
   }
-#endif
-  for (; i < count; ++i) out[i] = narrow<F>(in[i]);
+  if constexpr (sizeof(typename F::Bits) > 2) {
+    return run_carefully<K, F>(inputs, output, count), false;
+  } else {
+    constexpr int kPiece = 256;
+    alignas(64) float wide[K::kInputs + 1][kPiece];
+    const void* pieces[K::kInputs];
+    bool served = true;
+    for (int first = 0; first < count; first += kPiece) {
+      const int length = std::min(kPiece, count - first);
+      for (int i = 0; i < K::kInputs; ++i) {
+        convert<F, Float32>(static_cast<const uint16_t*>(inputs[i]) + first, wide[i], length);
+        pieces[i] = wide[i];
+      }
+      served &= map_vectors<K, Float32, Float32>(pieces, wide[K::kInputs], length, try_shortcut);
+      convert<Float32, To>(wide[K::kInputs], static_cast<typename To::Bits*>(output) + first,
+                           length);
+    }
+    return served;
+  }
+}
+
+// The last few elements are copied into vectors of ones, and so take the same steps as the rest.
+template <class K, class F, class To>
+bool map_arithmetic(const void* const* inputs, void* output, int count, bool try_shortcut) {
+  const int rest = count % kLanes<F>, whole = count - rest;
+  const bool served = whole == 0 || map_vectors<K, F, To>(inputs, output, whole, try_shortcut);
+  if (rest == 0) return served;
+
+  typename F::Bits padded[K::kInputs][kLanes<F>];
+  typename To::Bits results[kLanes<F>];
+  const void* tails[K::kInputs];
+  for (int i = 0; i < K::kInputs; ++i) {
+    const auto* const from = static_cast<const typename F::Bits*>(inputs[i]) + whole;
+    for (int lane = 0; lane < kLanes<F>; ++lane)
+      padded[i][lane] = lane < rest ? from[lane] : F::kOne;
+    tails[i] = padded[i];
+  }
+  map_vectors<K, F, To>(tails, results, kLanes<F>, false);
+  memcpy(static_cast<typename To::Bits*>(output) + whole, results, rest * sizeof *results);
+  return served;
 }
 
 template <class T>
@@ -172,19 +217,19 @@ bool PN_FIND_LOOPS(const pn_call& call, Loops& loops) {
     using K = decltype(kernel);
     using F = decltype(format);
     loops = {};
-    loops.map = map<K>;
     loops.has_shortcut = K::kHasShortcut;
     loops.input_count = K::kInputs;
     loops.input_size = sizeof(typename F::Bits);
     loops.output_size = sizeof(ResultOf<K, F>);
     if constexpr (K::kArithmetic) {
+      loops.map = map_arithmetic<K, F, F>;
+      // Only gradients are ever summed.
+      if constexpr (K::kInputs > 2) loops.map_terms = map_arithmetic<K, F, FormatOf<Wide<F>>>;
       loops.add_each = add_each<Wide<F>>;
       loops.add_all = add_all<Wide<F>>;
       loops.store_totals = store_totals<F>;
-      if constexpr (sizeof(typename F::Bits) == 2) {
-        loops.widen = widen_each<F>;
-        loops.narrow = narrow_each<F>;
-      }
+    } else {
+      loops.map = map_bits<K>;
     }
   });
 }

@@ -6,18 +6,17 @@
 
 namespace pn {
 
-using Convert = void (*)(const void* from, void* to, int count);
+// Returns whether the shortcut served, if it was to be tried.
+using Map = bool (*)(const void* const* inputs, void* output, int count, bool try_shortcut);
 
 struct Loops {
-  void (*map)(const void* const* inputs, void* output, int count);
+  Map map;
+  Map map_terms;  // the same, but it leaves the results of a half type as floats
   bool has_shortcut;
   int input_count;
   int input_size, output_size;  // of a stored element
 
-  // For half types, whose `map` reads and writes floats. Otherwise null.
-  Convert widen, narrow;
-
-  // For summed gradients. `terms` is what `map` wrote.
+  // For summed gradients. `terms` is what `map_terms` wrote.
   void (*add_each)(const void* terms, int first, int count, Sum* sums);
   void (*add_all)(const void* terms, int first, int count, Sum* sum);
   void (*store_totals)(const Sum* sums, void* output, int64_t count);

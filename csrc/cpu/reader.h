@@ -51,7 +51,6 @@ class Reader {
     data_ = static_cast<const char*>(data);
     layout_ = &layout;
     size_ = loops.input_size;
-    widen_ = loops.widen;
     period_ = 1;
     for (int axis = 0; axis < layout.rank - 1; ++axis) period_ *= layout.extents[axis];
     if (layout.strides[layout.rank - 1] != 0 || period_ > kBlock) period_ = 0;
@@ -60,23 +59,16 @@ class Reader {
 
   // The result is valid until the next call.
   const void* read(int64_t first, int count) {
-    if (period_ == 0) return fetch(first, count);
+    if (period_ == 0) return gather(first, count);
     // A scalar or a short row: one copy, a period longer than a block, holds every block.
     if (!repeats_) {
       const int64_t positions = period_ * layout_->extents[layout_->rank - 1];
-      repeats_ = fetch(0, int(std::min(positions, kBlock + period_ - 1)));
+      repeats_ = gather(0, int(std::min(positions, kBlock + period_ - 1)));
     }
-    return repeats_ + first % period_ * (widen_ ? sizeof(float) : size_);
+    return repeats_ + first % period_ * size_;
   }
 
  private:
-  const char* fetch(int64_t first, int count) {
-    const char* stored = gather(first, count);
-    if (!widen_) return stored;
-    widen_(stored, buffer_ + kWideOffset, count);
-    return buffer_ + kWideOffset;
-  }
-
   const char* gather(int64_t first, int count) {
     const Layout& layout = *layout_;
     if (layout.strides[0] == 1) {
@@ -117,14 +109,11 @@ class Reader {
 
   static constexpr int kChunk = 32;
   static constexpr int kBufferBytes = 2 * kBlock * sizeof(double) + 64;
-  // Halves are gathered into the front of the buffer and widened into its back.
-  static constexpr int kWideOffset = 2 * kBlock * sizeof(float);
 
   alignas(64) char buffer_[kBufferBytes];
   const char* data_;
   const Layout* layout_;
   size_t size_;
-  Convert widen_;
   int64_t period_;  // after which the input repeats, if that is within a block; else 0
   const char* repeats_;
 };

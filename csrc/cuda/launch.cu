@@ -9,8 +9,15 @@ namespace {
 constexpr int kThreadsPerBlock = 256;
 constexpr int64_t kMaxBlocks = 1 << 20;
 
+// It saves each thread a copy of the arguments, but needs sm_70.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+#define PN_GRID_CONSTANT __grid_constant__
+#else
+#define PN_GRID_CONSTANT
+#endif
+
 template <class Body>
-__global__ void __launch_bounds__(kThreadsPerBlock) run_grid(const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(kThreadsPerBlock) run_grid(const PN_GRID_CONSTANT Body body) {
   body(Thread{int64_t(blockIdx.x) * kThreadsPerBlock + threadIdx.x,
               int64_t(gridDim.x) * kThreadsPerBlock});
 }

@@ -24,7 +24,8 @@ inline size_t workspace_bytes(const pn_call& call) {
   visit_kernel(call, [&](auto kernel, auto) {
     Plan plan;
     if (make_plan(call, kernel.kInputs, plan) || !plan.sums()) return;
-    bytes = count_slices(plan) * plan.output.count * sizeof(Sum);
+    const int64_t slices = count_slices(plan);
+    if (slices > 1) bytes = slices * plan.output.count * sizeof(Sum);
   });
   return bytes;
 }
@@ -60,11 +61,11 @@ void schedule_sum(const Tensors<K, F>& tensors, Sum* sums, Launch& launch) {
   const int64_t outputs = tensors.plan.output.count;
   int64_t slices = count_slices(tensors.plan);
   launch(SumSlices<K, F>{tensors, sums, slices}, outputs * slices);
-  do {
+  while (slices > 1) {
     const int64_t remaining = divide_up(slices, kSlicesPerFold);
     launch(FoldSlices<F>{sums, tensors.output, outputs, slices, remaining}, outputs * remaining);
     slices = remaining;
-  } while (slices > 1);
+  }
 }
 
 // Returns null, or what is wrong with the call.
@@ -82,7 +83,9 @@ const char* schedule(const pn_call& call, void* workspace, Launch& launch) {
     }
     tensors.output = static_cast<typename T::Result*>(call.output.data);
     if (!tensors.plan.sums()) return schedule_map(tensors, launch);
-    if (!workspace) return void(error = "a summed gradient needs a workspace");
+    if (!workspace && count_slices(tensors.plan) > 1) {
+      return void(error = "a summed gradient needs a workspace");
+    }
     // Only gradients, which have a third input, are ever summed.
     if constexpr (K::kInputs > 2) schedule_sum(tensors, static_cast<Sum*>(workspace), launch);
   });

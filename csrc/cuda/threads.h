@@ -42,7 +42,12 @@ struct Tensors {
     }
     if constexpr (K::kHasShortcut) {
       const auto shortcut = K::shortcut(in[0], in[1], in[2]);
-      if (shortcut.doubt < shortcut.kTooMuchDoubt) return shortcut.value;
+      using Format = FormatOf<Wide<F>>;
+      // A GPU has no status flags, so the product itself is looked at.
+      const auto size = to_bits(magnitude(shortcut.value));
+      const bool sound = !K::kProductIsUnwatched || are_ordinary<Format>(size, size) ||
+                         in[K::kInputs == 2 ? 0 : 2] == 0;
+      if (sound && are_ordinary<Format>(shortcut.lowest, shortcut.highest)) return shortcut.value;
     }
     return K::apply(in[0], in[1], in[2], in[3], in[4]);
   }
@@ -110,20 +115,9 @@ struct MapPacks {
   }
 };
 
-// The position of the `term`-th term of the sum that makes the output's `element`.
-PN_FUNCTION int64_t position_of(const Layout& output, int64_t element, int64_t term) {
-  int64_t position = 0, weight = 1;
-  for (int axis = 0; axis < output.rank; ++axis) {
-    int64_t& index = output.strides[axis] != 0 ? element : term;
-    position += index % output.extents[axis] * weight;
-    index /= output.extents[axis];
-    weight *= output.extents[axis];
-  }
-  return position;
-}
-
 // A broadcast gradient is summed without atomics, so that it is the same in every run. First each
-// output gets `slices` partial sums, kept at sums[slice * outputs + element].
+// output gets `slices` partial sums, kept at sums[slice * outputs + element]. An only slice is
+// the result, so that many outputs need no workspace.
 template <class K, class F>
 struct SumSlices {
   Tensors<K, F> tensors;
@@ -140,9 +134,13 @@ struct SumSlices {
       const int64_t slice = across ? i / output.count : i % slices;
       Sum sum = {0, 0};
       for (int64_t term = slice; term < terms; term += slices) {
-        sum = plus(sum, double(tensors.at(position_of(output, element, term))));
+        sum = plus(sum, double(tensors.at(output.position(element, term))));
       }
-      sums[slice * output.count + element] = sum;
+      if (slices == 1) {
+        tensors.output[element] = narrow<F>(Wide<F>(total(sum)));
+      } else {
+        sums[slice * output.count + element] = sum;
+      }
     }
   }
 };

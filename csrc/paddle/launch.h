@@ -1,8 +1,7 @@
 // Runs an operator on Paddle's tensors, with Paddle's threads or on Paddle's stream.
 #pragma once
 
-#include <dlfcn.h>
-
+#include <atomic>
 #include <initializer_list>
 
 #include "paddle/allocate.h"
@@ -25,23 +24,32 @@ inline void parallel_for(pn_task task, void* state, int64_t count) {
   for (int64_t index = 0; index < count; ++index) task(state, index);
 }
 
+// Set once the CUDA library has been loaded.
+inline std::atomic<decltype(&pn_run_on_paddle_stream)> cuda_entry{nullptr};
+
 inline const char* run_on(const Tensor& result, const pn_call* calls, int count) {
   if (result.place().GetType() == phi::AllocationType::CPU) {
     static const int isa = pn_cpu_best_isa();
     return pn_cpu_run(calls, count, isa, parallel_for);
   }
   if (result.place().GetType() != phi::AllocationType::GPU) return "no kernel for this device";
-  const auto run = reinterpret_cast<decltype(&pn_run_on_paddle_stream)>(
-      dlsym(RTLD_DEFAULT, "pn_run_on_paddle_stream"));
-  if (!run) return "the CUDA kernels are not loaded; use paddle_numerics.backend('native')";
+  const auto run = cuda_entry.load();
+  if (!run) {
+    return "the CUDA kernels are not loaded. Run `python -m paddle_numerics build --cuda` once, "
+           "and load the model under paddle_numerics.backend('native')";
+  }
   const char* error = nullptr;
   for (int i = 0; i < count && !error; ++i) error = run(&calls[i], &result);
   return error;
 }
 
+inline void fail(const char* name, const char* error) {
+  if (std::string(error) == PN_OUT_OF_MEMORY) PN_THROW(ResourceExhausted, "%s(): %s", name, error);
+  PN_THROW(InvalidArgument, "%s(): %s", name, error);
+}
+
 // Small calls and saved models come here without Python's checks.
-inline void check_operands(int op, const Tensor& x, const Tensor& y) {
-  const char* const name = kOperatorNames[op];
+inline void check_operands(const char* name, const Tensor& x, const Tensor& y) {
   for (const Tensor* operand : {&x, &y}) {
     if (!operand->is_dense_tensor())
       PN_THROW(InvalidArgument, "%s(): an operand is not dense", name);
@@ -61,7 +69,7 @@ inline phi::Place place_of(const Tensor& tensor) {
   return dense(tensor).Holder() ? tensor.place() : phi::CPUPlace();
 }
 
-// One or more parts of an operator on the same inputs, which must outlive it.
+// One or more parts of an operator on the same inputs.
 class Launch {
  public:
   Launch(int op, std::initializer_list<const Tensor*> inputs) {
@@ -74,12 +82,9 @@ class Launch {
       if (input->dtype() != dtype || (input->numel() != 0 && input->place() != placed->place())) {
         fail("the tensors differ in dtype or device");
       }
-      // Paddle does this itself, but not for a double gradient.
-      if (input->numel() != 0 && !dense(*input).meta().is_contiguous()) {
-        copies_[count] = Tensor(*input).contiguous();
-        input = &copies_[count];
-      }
-      shared_.inputs[count++] = describe(*input);
+      inputs_[count] = contiguous_of(*input);
+      shared_.inputs[count] = describe(inputs_[count]);
+      ++count;
     }
     place_ = place_of(*placed);
   }
@@ -101,12 +106,10 @@ class Launch {
   }
 
  private:
-  void fail(const char* error) const {
-    PN_THROW(InvalidArgument, "%s(): %s", kOperatorNames[shared_.op], error);
-  }
+  void fail(const char* error) const { pn::fail(kOperatorNames[shared_.op], error); }
 
   pn_call shared_, calls_[PN_MAX_CALLS];
-  Tensor copies_[PN_MAX_INPUTS], results_[PN_MAX_CALLS];
+  Tensor inputs_[PN_MAX_INPUTS], results_[PN_MAX_CALLS];
   phi::Place place_;
   int count_ = 0;
 };

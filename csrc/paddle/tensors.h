@@ -22,6 +22,12 @@ inline phi::DenseTensor& dense(const Tensor& tensor) {
   return static_cast<phi::DenseTensor&>(*tensor.impl());
 }
 
+// Paddle makes a kernel's inputs contiguous, but not those of a second-order one.
+inline Tensor contiguous_of(const Tensor& tensor) {
+  if (tensor.numel() == 0 || dense(tensor).meta().is_contiguous()) return tensor;
+  return Tensor(tensor).contiguous();
+}
+
 inline pn_tensor describe(const Tensor& tensor) {
   const phi::DDim& dims = tensor.dims();
   return {tensor.numel() == 0 ? nullptr : dense(tensor).data(), dims.Get(), dims.size()};

@@ -49,24 +49,41 @@ using BFloat16 = Float<uint16_t, 7>;
 using Float32 = Float<uint32_t, 23>;
 using Float64 = Float<uint64_t, 52>;
 
-// From here on, T is float or double.
+// From here on, T is float or double, or a Vector of them (cpu/vector.h), which brings its own
+// overloads of the few steps that are not operators.
 template <class T>
-using FormatOf = std::conditional_t<sizeof(T) == 4, Float32, Float64>;
+struct Traits {
+  using Element = T;
+  template <class Other>
+  using With = Other;
+};
 template <class T>
-using BitsOf = typename FormatOf<T>::Bits;
+using ElementOf = typename Traits<T>::Element;
+template <class T>
+constexpr bool kIsSingle = sizeof(ElementOf<T>) == 4;
+template <class T>
+using FormatOf = std::conditional_t<kIsSingle<T>, Float32, Float64>;
+template <class T>
+using BitsOf = typename Traits<T>::template With<typename FormatOf<T>::Bits>;
 
+template <class To, class From>
+PN_FUNCTION To reinterpret(From from) {
+  if constexpr (std::is_class_v<To>) {
+    return To::with_bits_of(from);
+  } else {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+  }
+}
 template <class T>
 PN_FUNCTION BitsOf<T> to_bits(T value) {
-  BitsOf<T> bits;
-  memcpy(&bits, &value, sizeof bits);
-  return bits;
+  return reinterpret<BitsOf<T>>(value);
 }
-
 template <class T>
 PN_FUNCTION T from_bits(BitsOf<T> bits) {
-  T value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
+  return reinterpret<T>(bits);
 }
 
 // `condition ? a : b`, in a form that compilers do not turn into a branch.
@@ -79,25 +96,88 @@ PN_FUNCTION Value pick(bool condition, Value a, Value b) {
     return (a & mask) | (b & ~mask);
   }
 }
+template <class Value>
+PN_FUNCTION Value zero_where(bool condition, Value value) {
+  return pick(condition, Value(0), value);
+}
 
 // `&&` and `||` without their branches.
-template <class... Conditions>
-PN_FUNCTION bool all(Conditions... conditions) {
-  return (conditions & ...);
+template <class Condition, class... Others>
+PN_FUNCTION Condition all(Condition condition, Others... others) {
+  return Condition((condition & ... & others));
 }
-template <class... Conditions>
-PN_FUNCTION bool any(Conditions... conditions) {
-  return (conditions | ...);
+template <class Condition, class... Others>
+PN_FUNCTION Condition any(Condition condition, Others... others) {
+  return Condition((condition | ... | others));
 }
 
 PN_FUNCTION float fused(float a, float b, float c) { return fmaf(a, b, c); }
 PN_FUNCTION double fused(double a, double b, double c) { return fma(a, b, c); }
-PN_FUNCTION float magnitude(float value) { return fabsf(value); }
-PN_FUNCTION double magnitude(double value) { return fabs(value); }
+
+// The entry of a table of eight that the three highest bits of the fraction field choose. kShort
+// promises that every entry fits in 32 bits.
+template <bool kShort, class Element, class Bits>
+PN_FUNCTION std::enable_if_t<std::is_integral_v<Bits>, Element> look_up(const Element* table,
+                                                                        Bits bits) {
+  return table[bits >> (FormatOf<Element>::kFractionBits - 3) & 7];
+}
+
+// The bits from kFirst up, as a signed number.
+template <int kFirst>
+PN_FUNCTION float bits_from(uint32_t bits) {
+  return float(int32_t(bits) >> kFirst);
+}
+template <int kFirst>
+PN_FUNCTION double bits_from(uint64_t bits) {
+  return double(int32_t(bits >> 32) >> (kFirst - 32));
+}
+
+// In every lane of a Vector.
+PN_FUNCTION bool everywhere(bool condition) { return condition; }
+
+// Of the bits of two numbers. Only the high 32 bits of the result are sure to be right.
+template <class Bits>
+PN_FUNCTION Bits higher_bits(Bits a, Bits b) {
+  return a > b ? a : b;
+}
+template <class Bits>
+PN_FUNCTION Bits lower_bits(Bits a, Bits b) {
+  return a < b ? a : b;
+}
+
+// Where either is NaN, the second.
+template <class T>
+PN_FUNCTION T larger(T a, T b) {
+  return pick(a > b, a, b);
+}
+template <class T>
+PN_FUNCTION T smaller(T a, T b) {
+  return pick(a < b, a, b);
+}
+template <class T>
+PN_FUNCTION T clamp(T value, T low, T high) {
+  return smaller(high, larger(low, value));
+}
 
 template <class T>
+PN_FUNCTION T magnitude(T value) {
+  return from_bits<T>(to_bits(value) & FormatOf<T>::kMagnitude);
+}
+template <class T>
+PN_FUNCTION T with_sign_of(T source, T size) {
+  return from_bits<T>(to_bits(size) | (to_bits(source) & FormatOf<T>::kSign));
+}
+template <class T>
 PN_FUNCTION T power_of_two(int exponent) {
-  return from_bits<T>(BitsOf<T>(FormatOf<T>::kBias + exponent) << FormatOf<T>::kFractionBits);
+  using F = FormatOf<T>;
+  return from_bits<T>(typename F::Bits(F::kBias + exponent) << F::kFractionBits);
+}
+// For a whole exponent in the normal range. Added to 2^fraction_bits, it is in the lowest bits.
+template <class T>
+PN_FUNCTION T two_to_the(T exponent) {
+  using F = FormatOf<T>;
+  const T placed = exponent + (power_of_two<T>(F::kFractionBits) + T(F::kBias));
+  return from_bits<T>(to_bits(placed) << F::kFractionBits);
 }
 template <class T>
 PN_FUNCTION T min_normal() {
@@ -112,12 +192,25 @@ PN_FUNCTION T not_a_number() {
   return from_bits<T>(FormatOf<T>::kNaN);
 }
 template <class T>
-PN_FUNCTION bool is_nan(T value) {
+PN_FUNCTION auto is_nan(T value) {
   return value != value;
 }
 template <class T>
-PN_FUNCTION bool is_positive_finite(T value) {
+PN_FUNCTION auto is_positive_finite(T value) {
   return all(value > 0, value < infinity<T>());
+}
+
+// A number as an unrounded sum, in which lo is a small correction to hi.
+template <class T>
+struct Pair {
+  T hi, lo;
+};
+
+// a + b, exactly (Knuth's two-sum).
+template <class T>
+PN_FUNCTION Pair<T> exact_sum(T a, T b) {
+  const T hi = a + b, taken = hi - a;
+  return {hi, (a - (hi - taken)) + (b - taken)};
 }
 
 }  // namespace

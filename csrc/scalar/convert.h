@@ -29,8 +29,8 @@ PN_FUNCTION Wide<F> widen(typename F::Bits bits) {
   }
 }
 
-template <int kShift>
-PN_FUNCTION uint32_t shift_to_nearest_even(uint32_t bits) {
+template <int kShift, class Bits>
+PN_FUNCTION Bits shift_to_nearest_even(Bits bits) {
   return (bits + ((1u << (kShift - 1)) - 1) + ((bits >> kShift) & 1)) >> kShift;
 }
 

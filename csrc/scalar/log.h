@@ -1,150 +1,133 @@
-// Logarithms as an unrounded sum hi + lo, so that a product with one is rounded only once.
+// Logarithms as an unrounded Pair, so that a product with one is rounded only once.
 //
-// Every argument is brought to 2^k (b + f) / b, with f exact and the quotient within [2/3, 3/2].
-// That costs one division and no table, and serves log(y), log1p(y) and log(x / y) alike.
+// A positive y is 2^k m, with m in [0.71875, 1.4375). That range is cut into eight intervals, each
+// with a short number c near 1 / m. Then r = m c - 1 is exact and at most 0.071 in size, and
+//
+//   log y = k log 2 - log c + r + r^2 P(r).
+//
+// There is no division, and the tables fit in vector registers. The interval around 1 has c = 1,
+// so nothing cancels there. The Pair is within 0.12 ULP.
 #pragma once
 
-#include "scalar/bits.h"
-#include "scalar/log_series.h"
+#include "scalar/subnormal.h"
+#include "scalar/tables.h"
 
 namespace pn {
 namespace {
 
+// log 2 in two parts. The first has so few bits that its product with any k is exact.
 template <class T>
-struct Reduced {
-  T k, f, b;
+constexpr ElementOf<T> kLn2Hi = kIsSingle<T> ? 0x1.62e4p-1 : 0x1.62e42fefa3p-1;
+template <class T>
+constexpr ElementOf<T> kLn2Lo = kIsSingle<T> ? 0x1.7f7d1cp-20 : 0x1.3de6af278ece6p-42;
+
+// The intervals of all binades are numbered by j = 8 k + i. One shift gives both j and the index i
+// of the tables, whose entries make j log(2) / 8 into k log 2 - log c.
+template <class T>
+struct Interval {
+  BitsOf<T> place;  // k in the exponent field, and i in the three bits below it
+  T j, c, r;
 };
 
-// lo is a small correction to hi. Their sum is good to a fraction of an ULP.
+// For a positive normal y. Any other bits give finite numbers.
 template <class T>
-struct Log {
-  T hi, lo;
-};
-
-// The bits above the fraction, as a signed number.
-template <class T>
-PN_FUNCTION T exponent_of(BitsOf<T> bits) {
+PN_FUNCTION Interval<T> interval_of(T y) {
   using F = FormatOf<T>;
-  if constexpr (sizeof(T) == 4) {
-    return T(int32_t(bits) >> F::kFractionBits);
-  } else {
-    // AVX2 cannot convert a 64-bit integer, so it is placed in the low bits of a power of two.
-    const T holder = power_of_two<T>(F::kFractionBits);
-    return from_bits<T>(to_bits(holder) | (bits + F::kSign) >> F::kFractionBits) -
-           (holder + T(F::kSign >> F::kFractionBits));
-  }
+  constexpr auto kStart = F::kOne - F::kMinNormal / 16 * 9;  // 0.71875
+  const BitsOf<T> place = to_bits(y) - kStart;
+  const T m = from_bits<T>((place & (F::kMinNormal - 1)) + kStart);
+  const T c = look_up<true>(reciprocals(ElementOf<T>()), place);
+  return {place, bits_from<F::kFractionBits - 3>(place), c, fused(m, c, T(-1))};
 }
 
-// x / y, for positive normal x and y. The difference of their bits is a piecewise-linear
-// logarithm of the quotient, which is good enough to choose k.
-template <class T>
-PN_FUNCTION Reduced<T> reduce_normal(T x, T y) {
-  using F = FormatOf<T>;
-  constexpr auto kFraction = F::kMinNormal - 1, kHalf = F::kMinNormal / 2;
-  const auto gap = to_bits(x) - to_bits(y) + kHalf;
-  const auto b = (to_bits(y) & kFraction) | F::kOne;
-  const auto a = b + (gap & kFraction) - kHalf;
-  return {exponent_of<T>(gap), from_bits<T>(a) - from_bits<T>(b), from_bits<T>(b)};
-}
-
-// x / y, for positive finite x and y.
-template <class T>
-PN_FUNCTION Reduced<T> reduce(T x, T y) {
-  constexpr int kLift = FormatOf<T>::kFractionBits;
-  const bool small_x = x < min_normal<T>(), small_y = y < min_normal<T>();
-  Reduced<T> r = reduce_normal(x * pick(small_x, power_of_two<T>(kLift), T(1)),
-                               y * pick(small_y, power_of_two<T>(kLift), T(1)));
-  r.k += pick(small_y, T(kLift), T(0)) - pick(small_x, T(kLift), T(0));
-  return r;
-}
-
-// 1 + y, for y > -1 and below the two highest binades. The rounded sum only chooses k.
-template <class T>
-PN_FUNCTION Reduced<T> reduce_one_plus_moderate(T y) {
-  using F = FormatOf<T>;
-  const auto power = (to_bits(1 + y) + F::kMinNormal / 2) & F::kExponentMask;
-  const T scale = from_bits<T>(2 * F::kOne - power);
-  return {reduce_normal(1 + y, T(1)).k, fused(y, scale, scale - 1), T(1)};
-}
-
-// 1 + y, for finite y > -1.
-template <class T>
-PN_FUNCTION Reduced<T> reduce_one_plus(T y) {
-  Reduced<T> r = reduce_one_plus_moderate(y);
-  r.f = pick(y < power_of_two<T>(FormatOf<T>::kBias - 1), r.f, reduce_normal(y, T(1)).f);
-  return r;
-}
-
-// log((b + f) / b) = u + u^3 q, where u = f / (b + f / 2) has lost remainder * inverse to rounding.
-template <class T>
-struct Series {
-  T u, remainder, inverse, cube, q;
-};
-
-template <class T>
-PN_FUNCTION Series<T> series(Reduced<T> r) {
-  const T half = r.f * T(0.5);
-  const T inverse = 1 / (r.b + half);
-  const T u = r.f * inverse;
-  const T square = u * u;
-  return {u, fused(-u, half, fused(-u, r.b, r.f)), inverse, u * square, log_series(square)};
-}
-
-// A half type has no use for lo: hi alone is far closer than its ULP.
-template <bool kForHalf = false, class T>
-PN_FUNCTION Log<T> log_of(Reduced<T> r) {
-  // ln 2 in two parts; the first has so few bits that its product with any k is exact.
-  constexpr T kLn2Hi = sizeof(T) == 4 ? 0x1.62e4p-1 : 0x1.62e42fefa3p-1;
-  constexpr T kLn2Lo = sizeof(T) == 4 ? 0x1.7f7d1cp-20 : 0x1.3de6af278ece6p-42;
+// A half type has no use for lo: hi alone is within 0.005 of its ULP.
+template <bool kForHalf, class T>
+PN_FUNCTION Pair<T> log_in(Interval<T> at) {
+  const ElementOf<T> type = 0;
+  const ElementOf<T>* const steps = log_steps(type);
+  const T r = at.r;
   if constexpr (kForHalf) {
-    const T u = r.f / fused(r.f, T(0.5), r.b), square = u * u;
-    return {fused(r.k, kLn2Hi + kLn2Lo, fused(u * square, log_series(square), u)), 0};
+    const T base = fused(at.j, T(steps[0]), look_up<false>(logs(type), at.place));
+    return {fused(r, fused(r, rough_log1p_tail(r), T(1)), base), T(0)};
+  } else {
+    // This sum is exact, and is either 0 or larger than r. So the next one's error is known.
+    const T base = fused(at.j, T(steps[1]), look_up<true>(logs_hi(type), at.place));
+    const T hi = base + r;
+    const T rest = fused(at.j, T(steps[2]), look_up<false>(logs_lo(type), at.place));
+    return {hi, fused(r * r, log1p_tail(r), rest + ((base - hi) + r))};
   }
-  const Series<T> s = series(r);
-  const T hi = fused(r.k, kLn2Hi, s.u);
-  const T hi_error = fused(r.k, kLn2Hi, -hi) + s.u;
-  const T small = fused(r.k, kLn2Lo, fused(s.remainder, s.inverse, hi_error));
-  return {hi, fused(s.cube, s.q, small)};
 }
 
-// x times a logarithm, for a product that is finite and not below small_product.
-template <class T>
-PN_FUNCTION T plain_product(T x, Log<T> log) {
-  return fused(x, log.hi, x * log.lo);
+// For a positive finite y.
+template <bool kForHalf = false, class T>
+PN_FUNCTION Pair<T> log_of_positive(T y) {
+  const auto subnormal = y < min_normal<T>();
+  Interval<T> at = interval_of(pick(subnormal, raised(y), y));
+  at.j = at.j - zero_where(!subnormal, T(8 * kRaise<T>));
+  return log_in<kForHalf>(at);
 }
 
-// Below this, x * lo would lose bits that matter to underflow.
+// From here on, 1 + y is as good as y, to 2^-5 of an ULP of the logarithm.
 template <class T>
-PN_FUNCTION T small_product() {
-  return min_normal<T>() * 256;
-}
+constexpr int kLog1pLimit = FormatOf<T>::kFractionBits + 1;
 
-// x times a logarithm, for any x. Where hi is zero, infinite or NaN, lo is not read.
-template <class T>
-PN_FUNCTION T product(T x, Log<T> log) {
-  constexpr int kLift = FormatOf<T>::kFractionBits + 9;
-  const T rough = x * log.hi;
-  const bool small = magnitude(rough) < small_product<T>();
-  const T lifted = plain_product(x * pick(small, power_of_two<T>(kLift), T(1)), log);
-  const T fine = lifted * pick(small, power_of_two<T>(-kLift), T(1));
-  return pick(all(is_positive_finite(magnitude(x)), is_positive_finite(magnitude(log.hi))), fine,
-              rough);
+// For y from above -1 to 2^kLog1pLimit. What 1 + y loses to rounding is added to r, and what that
+// sum loses goes into lo. Near 0 this makes r = y.
+template <bool kForHalf, class T>
+PN_FUNCTION Pair<T> log1p_of_ordinary(T y) {
+  using F = FormatOf<T>;
+  const T sum = 1 + y, lost = y - (sum - 1);
+  Interval<T> at = interval_of(sum);
+  const T scale = from_bits<T>(to_bits(at.c) - (at.place & (F::kSign | F::kExponentMask)));
+  const T exact = fused(sum, scale, T(-1));
+  at.r = fused(lost, scale, exact);
+  const Pair<T> log = log_in<kForHalf>(at);
+  if constexpr (kForHalf) return log;
+  const T remainder = fused(lost, scale, exact - at.r);
+  return {log.hi, log.lo + fused(-at.r, remainder, remainder)};
 }
 
 // For any y.
 template <bool kForHalf, class T>
-PN_FUNCTION Log<T> log_of_any(T y) {
-  const Log<T> log = log_of<kForHalf>(reduce(y, T(1)));
+PN_FUNCTION Pair<T> log_of_any(T y) {
+  const Pair<T> log = log_of_positive<kForHalf>(y);
   const T edge = pick(y == 0, -infinity<T>(), pick(y < 0, not_a_number<T>(), y));
   return {pick(is_positive_finite(y), log.hi, edge), log.lo};
 }
 
 // For any y. A zero keeps its sign in hi.
-template <class T>
-PN_FUNCTION Log<T> log_one_plus(T y) {
-  const Log<T> log = log_of(reduce_one_plus(y));
+template <bool kForHalf = false, class T>
+PN_FUNCTION Pair<T> log1p_of_any(T y) {
+  const auto large = y >= power_of_two<T>(kLog1pLimit<T>);
+  const Pair<T> ordinary = log1p_of_ordinary<kForHalf>(y),
+                beyond = log_in<kForHalf>(interval_of(y));
   const T edge = pick(y == -1, -infinity<T>(), pick(y < -1, not_a_number<T>(), y));
-  return {pick(all(is_positive_finite(1 + y), y != 0), log.hi, edge), log.lo};
+  return {pick(all(is_positive_finite(1 + y), y != 0), pick(large, beyond.hi, ordinary.hi), edge),
+          pick(large, beyond.lo, ordinary.lo)};
+}
+
+// x times a logarithm, where x * lo neither underflows nor is NaN.
+template <bool kForHalf = false, class T>
+PN_FUNCTION T ordinary_product(T x, Pair<T> log) {
+  return kForHalf ? x * log.hi : fused(x, log.hi, x * log.lo);
+}
+
+// x times a logarithm, for any x. Where hi is zero, infinite or NaN, lo is not read.
+//
+// In a tiny product x * lo would lose bits to underflow, so x is raised first. A subnormal result
+// is then rounded twice, which adds up to 0.25 ULP.
+template <bool kForHalf = false, class T>
+PN_FUNCTION T product(T x, Pair<T> log) {
+  using F = FormatOf<T>;
+  if constexpr (kForHalf) return x * log.hi;
+  // The sum of two numbers' bits tells the size of their product.
+  const auto tiny =
+      to_bits(magnitude(x)) + to_bits(magnitude(log.hi)) < F::kOne + 13 * F::kMinNormal;
+  const T factor = pick(tiny, with_sign_of(x, raised(magnitude(x))), x);
+  const auto is_plain =
+      all(is_positive_finite(magnitude(x)), is_positive_finite(magnitude(log.hi)));
+  const T result = pick(is_plain, ordinary_product(factor, log), factor * log.hi);
+  return pick(tiny, lowered(result), result);
 }
 
 }  // namespace

@@ -13,9 +13,8 @@ struct Sum {
 namespace {
 
 PN_FUNCTION Sum plus(Sum sum, double term) {
-  const double value = sum.value + term;
-  const double taken = value - sum.value;
-  return {value, sum.error + ((sum.value - (value - taken)) + (term - taken))};
+  const Pair<double> next = exact_sum(sum.value, term);
+  return {next.hi, sum.error + next.lo};
 }
 
 PN_FUNCTION Sum plus(Sum a, Sum b) { return plus(Sum{a.value, a.error + b.error}, b.value); }

@@ -1,18 +1,24 @@
 """xlogy, signbit, nextafter and their relatives as PaddlePaddle operators."""
 
-from . import _requirements  # noqa: F401  (first, for its ImportError)
-from ._backend import backend
+from ._compat import requirements as _requirements  # noqa: F401  (first, for its ImportError)
+from ._dispatch.backend import backend
 from ._install import install, uninstall
-from ._logarithmic import entr, kl_div, rel_entr, xlog1py, xlogy, xlogy_
+from ._logarithmic import entr, expm1mx, kl_div, rel_entr, xlog1py, xlogy, xlogy_
+from ._logits import entropy_from_logits, js_from_logits, kl_from_logits, log_softmax
 from ._representation import nextafter, nextafter_, signbit, spacing, ulp_distance
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "backend",
     "entr",
+    "entropy_from_logits",
+    "expm1mx",
     "install",
+    "js_from_logits",
     "kl_div",
+    "kl_from_logits",
+    "log_softmax",
     "nextafter",
     "nextafter_",
     "rel_entr",

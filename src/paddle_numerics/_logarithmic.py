@@ -1,24 +1,24 @@
-"""The differentiable functions: products with logarithms, and entropies."""
+"""The differentiable elementwise functions: products with logarithms, entropies, and expm1mx."""
 
 from paddle import Tensor
 
-from ._dtypes import COMPLEXES, FLOATS, INTEGERS
-from ._operands import Operand
-from ._operator import Operator, entry_point
-from ._paddle import dynamic_only, traceable
-from ._portable import entropies, times_log
+from ._compat.dtypes import COMPLEXES, FLOATS, INTEGERS
+from ._dispatch.entry import entry_point
+from ._dispatch.operands import Operand
+from ._dispatch.operator import Operator
+from ._portable import entropies, exponential, times_log
 
 _REAL = FLOATS + INTEGERS
 _ANY = FLOATS + COMPLEXES + INTEGERS
 
 _XLOGY = Operator("xlogy", ("x", "other"), _ANY, times_log.xlogy, differentiable=True)
 _XLOG1PY = Operator("xlog1py", ("x", "other"), _ANY, times_log.xlog1py, differentiable=True)
-_ENTR = Operator("entr", ("x",), _REAL, entropies.entr, differentiable=True)
-_REL_ENTR = Operator("rel_entr", ("x", "y"), _REAL, entropies.rel_entr, differentiable=True)
-_KL_DIV = Operator("kl_div", ("x", "y"), _REAL, entropies.kl_div, differentiable=True)
+_ENTR = Operator("entr", ("x",), _REAL, entropies.Entr.apply, differentiable=True)
+_REL_ENTR = Operator("rel_entr", ("x", "y"), _REAL, entropies.RelEntr.apply, differentiable=True)
+_KL_DIV = Operator("kl_div", ("x", "y"), _REAL, entropies.KlDiv.apply, differentiable=True)
+_EXPM1MX = Operator("expm1mx", ("x",), _REAL, exponential.Expm1mx.apply, differentiable=True)
 
 
-@traceable
 @entry_point(input="x", y="other")
 def xlogy(
     x: Operand, other: Operand, name: str | None = None, *, out: Tensor | None = None
@@ -42,8 +42,7 @@ def xlogy(
     return _XLOGY(x, other, out=out)
 
 
-@dynamic_only
-@entry_point(input="x", y="other")
+@entry_point(in_place=True, input="x", y="other")
 def xlogy_(x: Tensor, other: Operand, name: str | None = None) -> Tensor:
     """`xlogy`, written into `x`, which keeps its shape and dtype. For dynamic mode.
 
@@ -54,7 +53,6 @@ def xlogy_(x: Tensor, other: Operand, name: str | None = None) -> Tensor:
     return _XLOGY.in_place(x, other)
 
 
-@traceable
 @entry_point(input="x", y="other")
 def xlog1py(
     x: Operand, other: Operand, name: str | None = None, *, out: Tensor | None = None
@@ -70,7 +68,6 @@ def xlog1py(
     return _XLOG1PY(x, other, out=out)
 
 
-@traceable
 @entry_point(input="x")
 def entr(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """A term of an entropy: `-x * log(x)`; 0 at 0; -inf below 0.
@@ -83,7 +80,6 @@ def entr(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
     return _ENTR(x, out=out)
 
 
-@traceable
 @entry_point(input="x", other="y")
 def rel_entr(
     x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None
@@ -99,7 +95,6 @@ def rel_entr(
     return _REL_ENTR(x, y, out=out)
 
 
-@traceable
 @entry_point(input="x", other="y")
 def kl_div(x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`x * log(x / y) - x + y` for x, y > 0; `y` for x = 0, y >= 0; else +inf.
@@ -112,3 +107,15 @@ def kl_div(x: Operand, y: Operand, name: str | None = None, *, out: Tensor | Non
     '1.666667e-18'
     """
     return _KL_DIV(x, y, out=out)
+
+
+@entry_point(input="x")
+def expm1mx(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """`exp(x) - 1 - x`, which is accurate near 0 and never negative. The gradient is `expm1(x)`.
+
+    `expm1mx(log_q - log_p)` is the estimate of KL from one sample that is known as k3.
+
+    >>> f"{pn.expm1mx(paddle.to_tensor(1e-6)).item():.5e}"
+    '5.00000e-13'
+    """
+    return _EXPM1MX(x, out=out)

@@ -2,12 +2,13 @@
 
 from paddle import Tensor
 
-from ._dtypes import FLOAT8S, FLOATS, INTEGERS
-from ._operands import Operand
-from ._operator import Operator, entry_point
-from ._paddle import dynamic_only, traceable
+from ._compat.dtypes import FLOAT8S, FLOATS, INTEGERS, name_of
+from ._compat.mode import Mode, current_mode
+from ._dispatch.entry import entry_point
+from ._dispatch.operands import Operand
+from ._dispatch.operator import Operator
 from ._portable import representation
-from ._straight_through import with_identity_gradient
+from ._portable.straight_through import with_identity_gradient
 
 _SIGNBIT = Operator("signbit", ("x",), FLOATS + FLOAT8S + INTEGERS, representation.signbit)
 _NEXTAFTER = Operator("nextafter", ("x", "y"), FLOATS + FLOAT8S, representation.nextafter)
@@ -15,7 +16,6 @@ _SPACING = Operator("spacing", ("x",), FLOATS, representation.spacing)
 _ULP_DISTANCE = Operator("ulp_distance", ("x", "y"), FLOATS, representation.ulp_distance)
 
 
-@traceable
 @entry_point(input="x")
 def signbit(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """Whether the sign bit is set, as a bool tensor: also for -0.0 and for a negative NaN.
@@ -31,7 +31,6 @@ def signbit(x: Tensor, name: str | None = None, *, out: Tensor | None = None) ->
     return _SIGNBIT(x, out=out)
 
 
-@traceable
 @entry_point(input="x", other="y")
 def nextafter(
     x: Operand,
@@ -56,14 +55,13 @@ def nextafter(
     if not straight_through:
         return _NEXTAFTER(x, y, out=out)
 
-    def compute(x: Tensor, y: Tensor) -> Tensor:
-        return with_identity_gradient(x, _NEXTAFTER.compute(x, y))
+    def compute(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
+        return with_identity_gradient(mode, x, _NEXTAFTER.compute(mode, x, y))
 
-    return _NEXTAFTER.deliver(compute, _NEXTAFTER.prepare(x, y), out)
+    return _NEXTAFTER.run(current_mode(), (x, y), out, compute)
 
 
-@dynamic_only
-@entry_point(input="x", other="y")
+@entry_point(in_place=True, input="x", other="y")
 def nextafter_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`nextafter`, written into `x`, which keeps its shape and dtype. For dynamic mode.
 
@@ -74,7 +72,6 @@ def nextafter_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return _NEXTAFTER.in_place(x, y)
 
 
-@traceable
 @entry_point(input="x")
 def spacing(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The signed gap from `x` to the next value away from zero. Both zeros count as positive.
@@ -85,17 +82,31 @@ def spacing(x: Tensor, name: str | None = None, *, out: Tensor | None = None) ->
     return _SPACING(x, out=out)
 
 
-@traceable
 @entry_point(input="x", other="y")
 def ulp_distance(
-    x: Operand, y: Operand, name: str | None = None, *, out: Tensor | None = None
+    x: Operand,
+    y: Operand,
+    name: str | None = None,
+    *,
+    out: Tensor | None = None,
+    dtype: object = None,
 ) -> Tensor:
     """How many `nextafter` steps lie between `x` and `y`, as int64.
 
     +0 and -0 are 0 apart, and so are two NaNs. A NaN against a number, or a count that does not
-    fit, gives the largest int64.
+    fit, gives the largest int64. So a sum of the results can overflow.
+
+    With `dtype`, both operands are first rounded to that float dtype, and the steps are its own.
+    Use it to compare a result with a reference of higher precision.
 
     >>> pn.ulp_distance(paddle.to_tensor([0.1 + 0.2, 0.3], "float64"), 0.3).tolist()
     [1, 0]
+    >>> third = paddle.to_tensor(1 / 3)
+    >>> pn.ulp_distance(third.astype("bfloat16"), third, dtype="bfloat16").item()
+    0
     """
-    return _ULP_DISTANCE(x, y, out=out)
+    if dtype is None:
+        return _ULP_DISTANCE(x, y, out=out)
+    if (chosen := name_of(dtype)) not in FLOATS:
+        raise TypeError(f"ulp_distance(): 'dtype' is {dtype!r}; accepted are {', '.join(FLOATS)}")
+    return _ULP_DISTANCE.run(current_mode(), (x, y), out, _ULP_DISTANCE.compute, chosen)

@@ -1,4 +1,4 @@
-"""Exports one ONNX model per operator, and writes down the errors: export.py FOLDER"""
+"""Exports one ONNX model per operator, and writes down the errors. Its argument is a folder."""
 
 import contextlib
 import sys
@@ -9,9 +9,10 @@ import paddle2onnx
 from paddle.static import InputSpec
 
 import paddle_numerics as pn
+from tests.table import TABLE
 
 folder = Path(sys.argv[1])
-UNARY = {"entr", "signbit", "spacing", "number", "outer"}
+UNARY = {op.name for op in TABLE if op.arity == 1} | {"number", "outer"}
 
 
 class Unary(paddle.nn.Layer):
@@ -54,14 +55,13 @@ def save_and_convert(file, name, dtype):
 
 
 for dtype in ("float32", "float64"):
-    for name in ("xlogy", "xlog1py", "entr", "rel_entr", "kl_div"):
-        export(f"direct-{name}-{dtype}", name, dtype)
+    for name in (op.name for op in TABLE if op.derivatives):
         save_and_convert(f"saved-{name}-{dtype}", name, dtype)
-    for name in ("signbit", "number", "outer"):
+    for name in (*(op.name for op in TABLE if op.exports_to_onnx), "number", "outer"):
         export(f"direct-{name}-{dtype}", name, dtype)
 
 # paddle.onnx.export prints any error and then raises SystemExit.
-for name in ("nextafter", "spacing", "ulp_distance", "native"):
+for name in (*(op.name for op in TABLE if not op.exports_to_onnx), "native"):
     with (
         open(folder / f"{name}.error", "w") as log,
         contextlib.redirect_stdout(log),

@@ -94,10 +94,14 @@ def partial_sums_are_completed_first():
         np.testing.assert_allclose(dist.reshard(result, mesh, WHOLE)._local_value(), expected, 1e-5)
 
 
-def second_order_raises():
+def second_order_is_right_or_raises(backend):
     y = distribute(rates, ROWS)
-    with pytest.raises(Exception, match=r"first gradients only|can not be inplaced"):
-        paddle.grad(paddle.grad(pn.xlogy(2, y), y, create_graph=True), y)
+    if backend == "native":
+        with pytest.raises(OSError, match="first gradients only"):
+            paddle.grad(pn.xlogy(2, y), y, create_graph=True)
+    else:
+        (second,) = paddle.grad(paddle.grad(pn.xlogy(2, y), y, create_graph=True), y)
+        assert_sharded(dist.reshard(second, mesh, ROWS), -2 / rates**2)
 
 
 for backend in ("native", "portable"):
@@ -106,6 +110,6 @@ for backend in ("native", "portable"):
         data_parallel()
         sharded(backend)
         partial_sums_are_completed_first()
-        second_order_raises()
+        second_order_is_right_or_raises(backend)
 dist.barrier()
 print("finished")

@@ -1,126 +1,135 @@
-"""entr, rel_entr and kl_div.
-
-An accurate value takes branches that autograd would differentiate badly. So it is computed on
-detached operands, and is then given its derivatives by an expression that is exactly zero.
-"""
+"""entr, rel_entr and kl_div. Outside their domain the operands are replaced by 1."""
 
 import math
-from functools import cached_property
 
 import paddle
 from paddle import Tensor
 
-from .._convert import detached
-from .._dtypes import format_of
-from .logarithm import log1p, log_of_normal
+from .._compat.dtypes import format_of
+from .._compat.mode import Mode
+from .form import Slope, quotient
+from .logarithm import SumOfLogs, log_ratio
 from .primitives import (
-    equals,
-    filled,
-    is_positive_finite,
-    lift,
-    may_need_gradient,
+    extended,
+    infinities,
+    is_nonzero,
+    is_outside,
+    is_zero,
+    narrowed,
+    negated,
     number,
+    polynomial,
+    unless,
     where,
-    widened,
-    with_gradient_of,
 )
 
 
-class _Point:
-    """An operand, replaced by 1 outside the domain. Its change is 0, but has its gradient."""
+class Entr(SumOfLogs):
+    SIGNS = {0: -1.0}  # noqa: RUF012  (a ClassVar of the base)
 
-    def __init__(self, operand: Tensor, outside: Tensor) -> None:
-        self._operand = where(outside, 1.0, operand)
-        self.value = detached(self._operand)
+    def __init__(self, mode: Mode, x: Tensor) -> None:
+        self._x, self._outside = x, is_outside(x)
+        log = paddle.log(extended(mode, where(self._outside, 1.0, x)))
+        self._minus_log = negated(narrowed(log, x))
 
-    @cached_property
-    def change(self) -> Tensor:
-        return self._operand - self.value
+    def _is_edge(self) -> Tensor:
+        return self._outside
 
-    def relative_change(self) -> Tensor:
-        """A new tensor each time, so that large gradients cancel before they meet small ones."""
-        scale = lift(self.value)
-        return self.change * scale * paddle.reciprocal(self.value * scale)
+    def value(self) -> Tensor:
+        edge = infinities(self._x, None, self._outside & is_nonzero(self._x))
+        return where(self._outside, edge, self._x * self._minus_log)
 
-
-def _is_outside(x: Tensor, y: Tensor) -> Tensor:
-    """Where the formula does not apply. A NaN is let in, to spread to value and gradients."""
-    inside = is_positive_finite(x) & is_positive_finite(y)
-    return ~inside & ~(paddle.isnan(x) | paddle.isnan(y))
+    def slope(self, index: int) -> Slope:
+        return Slope(where(self._outside, 0.0, self._minus_log - number(self._x, 1.0)))
 
 
-def _beyond_first_order(x: _Point, y: _Point | None) -> Tensor:
-    """What x log(x / y) has beyond its tangent plane. Its first gradients cancel exactly."""
-    one, t = number(x.value, 1.0), x.relative_change()
-    if y is None:
-        return x.value * ((one + t) * log_of_normal(one + t) - t)
-    u = y.relative_change()
-    return x.value * ((one + t) * (log_of_normal(one + t) - log_of_normal(one + u)) - (t - u))
+class _Divergence(SumOfLogs):
+    """What rel_entr and kl_div share: they differ by y - x."""
+
+    SIGNS = {0: 1.0, 1: -1.0}  # noqa: RUF012
+    _log: Tensor  # of x / y, once the value has been computed
+
+    def __init__(self, mode: Mode, x: Tensor, y: Tensor) -> None:
+        self._mode = mode
+        self._outside = unless(is_outside(x) | is_outside(y), paddle.isnan(x) | paddle.isnan(y))
+        self._masked = is_zero(x) & (y >= number(y, 0.0))
+        self._operands = x, y
+
+    def _is_edge(self) -> Tensor:
+        return self._outside
+
+    def _inside(self) -> list[Tensor]:
+        return [where(self._outside, 1.0, operand) for operand in self._operands]
+
+    def _extended_ratio(self, a: Tensor, b: Tensor) -> Tensor | None:
+        """`a / b` with bits to spare, if there is a dtype for that."""
+        wide = extended(self._mode, a)
+        return None if wide is a else wide / extended(self._mode, b)
+
+    def _edges(self) -> tuple[Tensor, Tensor]:
+        """Where y is +inf beside a positive x; and where x is infinite too."""
+        x, y = self._operands
+        dwarfed = (x > number(x, 0.0)) & (y > number(y, format_of(y).max))
+        return dwarfed, dwarfed & paddle.isinf(x)
 
 
-def _log_ratio(x: Tensor, y: Tensor) -> Tensor:
-    ratio = x / y
-    near = (ratio > number(x, 0.5)) & (ratio < number(x, 2.0))
-    normal = (ratio >= number(x, format_of(x).min_normal)) & (ratio < number(x, math.inf))
-    far = where(normal, paddle.log(ratio), paddle.log(x) - paddle.log(y))
-    return where(near, log1p((x - y) / y), far)
+class RelEntr(_Divergence):
+    def value(self) -> Tensor:
+        x, y = self._inside()
+        ratio = self._extended_ratio(x, y)
+        self._log = log_ratio(x, y) if ratio is None else narrowed(paddle.log(ratio), x)
+        del y, ratio
+        dwarfed, both = self._edges()
+        edge = infinities(x, unless(self._outside, self._masked | dwarfed) | both, dwarfed)
+        return where(self._outside, edge, x * self._log)
+
+    def slope(self, index: int) -> Slope:
+        if index == 0:
+            return Slope(where(self._outside, 0.0, self._log + number(self._log, 1.0)))
+        x, y = self._operands
+        return quotient(negated(where(self._outside, 0.0, x)), where(self._outside, 1.0, y))
 
 
-def _edge(x: Tensor, y: Tensor) -> Tensor:
-    both_infinite = equals(x, math.inf) & equals(y, math.inf)
-    return where(both_infinite, math.nan, filled(x, math.inf))
+class KlDiv(_Divergence):
+    def value(self) -> Tensor:
+        x, y = self._inside()
+        if (ratio := self._extended_ratio(y, x)) is None:
+            self._log = log_ratio(x, y)
+            inside = _kl_div_without_spare_bits(x, y, self._log)
+        else:
+            del y
+            # The terms are of one rounded ratio, so that they cancel as they should.
+            log = paddle.log(ratio)
+            self._log = negated(narrowed(log, x))
+            ratio = ratio - number(ratio, 1.0)
+            ratio = ratio - log
+            del log
+            inside = narrowed(ratio * extended(self._mode, x), x)
+            del ratio
+        infinite = unless(self._outside, self._masked)
+        inside = where(infinite, infinities(x, infinite, self._edges()[1]), inside)
+        unmasked = infinite | paddle.logical_not(self._outside)
+        return where(unmasked, inside, self._operands[1])
+
+    def slope(self, index: int) -> Slope:
+        if index == 0:
+            return Slope(self._log)
+        x, y = self._inside()
+        return quotient(where(self._masked, 1.0, y - x), y)
 
 
-@widened
-def entr(x: Tensor) -> Tensor:
-    outside = _is_outside(x, x)
-    point, minus_one = _Point(x, outside), number(x, -1.0)
-    log = paddle.log(point.value)
-    value = point.value * minus_one * log
-    if may_need_gradient(x):
-        tangent = point.change * (minus_one - log)
-        value = with_gradient_of(tangent - _beyond_first_order(point, None), value)
-    return where(outside, where(equals(x, 0.0), paddle.zeros_like(x), -math.inf), value)
+def _kl_div_without_spare_bits(x: Tensor, y: Tensor, log: Tensor) -> Tensor:
+    one = number(x, 1.0)
+    # For the larger x, x * log alone could overflow; for the smaller, this order rounds less.
+    far = x * (log - (x > y).astype(x.dtype)) + (y - where(x > y, 0.0, x))
 
-
-@widened
-def rel_entr(x: Tensor, y: Tensor) -> Tensor:
-    outside = _is_outside(x, y)
-    p, q = _Point(x, outside), _Point(y, outside)
-    log = _log_ratio(p.value, q.value)
-    value = p.value * log
-    if may_need_gradient(x) or may_need_gradient(y):
-        tangent = p.change * (log + number(x, 1.0)) - q.relative_change() * p.value
-        value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
-    edge = where(is_positive_finite(x) & equals(y, math.inf), -math.inf, _edge(x, y))
-    masked = equals(x, 0.0) & (y >= number(y, 0.0))
-    return where(outside, where(masked, 0.0, edge), value)
-
-
-def _kl_div_near(x: Tensor, y: Tensor) -> Tensor:
-    """For x / y from 1/2 to 2, where the terms cancel: a series in s = (x - y) / (x + y)."""
-    excess, one = (x - y) / y, number(x, 1.0)
+    # For x / y from 1/2 to 2 the terms cancel, so there it is a series in s = (x - y) / (x + y).
+    near = log.abs() < number(x, math.log(2))
+    difference = where(near, x - y, 0.0)
+    excess = difference / y
     s = excess / (excess + number(x, 2.0))
     square = s * s
     # With |s| <= 1/3, each term is worth three bits or more.
     terms = format_of(x).fraction_bits // 3
-    tail = number(x, 1 / (2 * terms + 1))
-    for n in range(terms - 1, 0, -1):
-        tail = tail * square + number(x, 1 / (2 * n + 1))
-    return (x - y) * (s + square * (one + s) * tail)
-
-
-@widened
-def kl_div(x: Tensor, y: Tensor) -> Tensor:
-    outside = _is_outside(x, y)
-    p, q = _Point(x, outside), _Point(y, outside)
-    x0, y0 = p.value, q.value
-    log = _log_ratio(x0, y0)
-    # For the larger x, x * log alone could overflow; for the smaller, this order rounds less.
-    far = where(x0 > y0, x0 * (log - number(x, 1.0)) + y0, x0 * log + (y0 - x0))
-    value = where(log.abs() < number(x, math.log(2)), _kl_div_near(x0, y0), far)
-    if may_need_gradient(x) or may_need_gradient(y):
-        tangent = p.change * log + q.relative_change() * (y0 - x0)
-        value = with_gradient_of(tangent + _beyond_first_order(p, q), value)
-    unmasked = (x.abs() > number(x, 0.0)) | (y < number(y, 0.0)) | ~outside
-    return where(unmasked, where(outside, _edge(x, y), value), y)
+    tail = polynomial(square, [1 / (2 * n + 1) for n in range(1, terms + 1)])
+    return where(near, difference * (s + square * (one + s) * tail), far)

@@ -1,77 +1,80 @@
-"""Logarithms that can be differentiated any number of times in dynamic mode.
+"""Accurate logarithms, and the higher derivatives of sums of `x * log(w)`."""
 
-Paddle's `log` stops at the fourth order, its division at the second and its `log1p` at the first.
-Sums and products go on for ever.
-"""
-
-import math
-from collections.abc import Callable
-from typing import Any
+import abc
+from typing import ClassVar
 
 import paddle
 from paddle import Tensor
 
-from .. import _paddle
-from .._convert import detached
-from .._dtypes import format_of
-from .primitives import is_positive_finite, lift, may_need_gradient, number, where, with_gradient_of
-
-
-class _Reciprocal(paddle.autograd.PyLayer):  # type: ignore[misc]
-    @staticmethod
-    def forward(context: Any, y: Tensor) -> Tensor:
-        context.save_for_backward(y)
-        return paddle.reciprocal(y)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        inverse = _Reciprocal.apply(*context.saved_tensor())
-        return gradient * inverse * inverse * number(inverse, -1.0)
-
-
-class _Log(paddle.autograd.PyLayer):  # type: ignore[misc]
-    """`value()`, taken to be the logarithm of `argument`."""
-
-    @staticmethod
-    def forward(context: Any, argument: Tensor, value: Callable[[], Tensor]) -> Tensor:
-        context.save_for_backward(argument)
-        return value()
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return gradient * _Reciprocal.apply(*context.saved_tensor())
-
-
-def _is_recorded(y: Tensor) -> bool:
-    return bool(paddle.in_dynamic_mode()) and may_need_gradient(y)
-
-
-def log_of_normal(y: Tensor) -> Tensor:
-    """The gradient overflows for a subnormal `y`."""
-    return _Log.apply(y, lambda: paddle.log(y)) if _is_recorded(y) else paddle.log(y)
-
-
-def log(y: Tensor) -> Tensor:
-    if not may_need_gradient(y):
-        return paddle.log(y)
-    scale = lift(detached(y))
-    lifted = (scale > number(y, 1.0)).astype(y.dtype)
-    return log_of_normal(y * scale) - lifted * number(y, format_of(y).fraction_bits * math.log(2))
+from .._compat.convert import detached
+from .._compat.dtypes import format_of
+from . import any_order
+from .form import Form
+from .primitives import is_outside, negated, number, where
 
 
 def log1p(y: Tensor) -> Tensor:
+    """Not Paddle's, which on a GPU and in ONNX is log(1 + y)."""
     one = number(y, 1.0)
-    if _is_recorded(y):
-        return _Log.apply(one + y, lambda: paddle.log1p(y))
-    if not _paddle.tracing_for_elsewhere():
-        return paddle.log1p(y)
-    # paddle2onnx would export log(1 + y). This puts back what the sum has rounded away, and
-    # where that is most of y, takes two terms of the series.
     total = one + y
-    rough = paddle.log(total)
-    excess = where(is_positive_finite(total), (total - one - y) / total, 0.0)
+    # What the sum has rounded away is put back. Where that is most of y, two terms of the series.
+    excess = where(is_outside(total), 0.0, (total - one - y) / total)
     large = y.abs() > number(y, 2.0 ** (-format_of(y).fraction_bits // 2 - 2))
-    series = detached(y - y * y * number(y, 0.5))
-    return where(
-        large, rough - detached(excess), with_gradient_of(where(large, 0.0, rough), series)
-    )
+    small = where(large, 0.0, y)
+    return where(large, paddle.log(total) - excess, small - small * small * number(y, 0.5))
+
+
+def log_ratio(x: Tensor, y: Tensor) -> Tensor:
+    """log(x / y) for positive finite numbers, whose quotient may be near 1 or out of range."""
+    one, falls = number(x, 1.0), x > y
+    low, high = where(falls, y, x), where(falls, x, y)
+    ratio = low / high
+    underflows = ratio < number(x, format_of(x).min_normal)
+    log = paddle.log(where(underflows, low, ratio)) - paddle.log(where(underflows, high, 1.0))
+    # From 1/2 on both differences are exact, and show what the quotient has lost to rounding.
+    near = ratio > number(x, 0.5)
+    log = log + where(near, (low - high) / high - (ratio - one), 0.0) / where(near, ratio, 1.0)
+    return log * where(falls, -1.0, paddle.ones_like(x))
+
+
+class SumOfLogs(Form):
+    """The sum of `sign * x * log(offset + w)` over operands `w`, plus any linear terms."""
+
+    SIGNS: ClassVar[dict[int, float]]  # by the index of w
+    OFFSET: ClassVar[float] = 0.0
+
+    @abc.abstractmethod
+    def _is_edge(self) -> Tensor:
+        """Where the higher derivatives are 0."""
+
+    def _arguments(self, *operands: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        edge, offset = self._is_edge(), number(operands[0], self.OFFSET)
+        arguments = {i: where(edge, 1.0, operands[i] + offset) for i in self.SIGNS}
+        return where(edge, 0.0, operands[0]), arguments
+
+    def live_slope(self, index: int, *operands: Tensor) -> Tensor:
+        x, arguments = self._arguments(*operands)
+        if index == 1:
+            terms = [any_order.divide(x, arguments[1]) * self.SIGNS[1]]
+        else:
+            terms = [any_order.log(w) * self.SIGNS[i] for i, w in arguments.items()]
+        # This keeps every operand in every derivative, which is then 0 and not an unused input.
+        return sum(terms, paddle.exp(sum(w * 0.0 for w in (x, *arguments.values()))) * 0.0)
+
+    def curvature(self, *operands: Tensor) -> Tensor:
+        x, arguments = self._arguments(*operands)
+        point = detached(x)
+        # On the way back, the gradient is multiplied by this before its two shares cancel. The
+        # rest of a larger x gets the second derivatives alone, from a product of zeros.
+        limit = number(x, format_of(x).max / 2**32)
+        moderate = paddle.minimum(paddle.maximum(point, negated(limit)), limit)
+        terms = []
+        for i, w in arguments.items():
+            fixed = detached(w)
+            relative = (w - fixed) / fixed
+            own = relative * number(x, 1.0)  # a tensor at which those shares meet nothing else
+            log = paddle.log(own + number(x, 1.0))
+            rest = ((point - moderate) * relative) * (relative * number(x, 0.5))
+            term = (x - point) * log + moderate * (log - own) - rest
+            terms.append(term * number(x, self.SIGNS[i]))
+        return sum(terms[1:], terms[0])

@@ -1,26 +1,19 @@
 """What the portable forms are made of.
 
 Paddle's arithmetic with a Python number loses the sign of zero, and in a graph rounds the number
-to float32; its `==` has a tolerance. So here numbers are 0-D tensors and equality is two orderings.
+to float32; its `==` has a tolerance. So here numbers are tensors, and zero is found by a cast.
+With `FLAGS_check_nan_inf` any infinity raises, so none may arise where the result is finite.
 """
 
 import functools
-import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import paddle
 from paddle import Tensor
 
-from .. import _paddle
-from .._convert import constant, detached
-from .._dtypes import HALVES, dtype_of, format_of
-
-
-def without_autocast() -> AbstractContextManager[Any]:
-    autocast: AbstractContextManager[Any] = paddle.amp.auto_cast(False)
-    return autocast if paddle.amp.is_autocast_enabled() else nullcontext()
+from .._compat.convert import constant, narrow, widen
+from .._compat.dtypes import HALVES, dtype_of, format_of
+from .._compat.mode import DYNAMIC, Mode
 
 
 def number(like: Tensor, value: float) -> Tensor:
@@ -46,75 +39,111 @@ def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     return paddle.where(condition, a, b)
 
 
-def equals(x: Tensor, value: float) -> Tensor:
-    bound = number(x, value)
-    return (x <= bound) & (x >= bound)
+def negated(x: Tensor) -> Tensor:
+    return x * number(x, -1.0)
 
 
-def is_positive_finite(x: Tensor) -> Tensor:
-    return (x > number(x, 0.0)) & (x < number(x, math.inf))
+def is_nonzero(x: Tensor) -> Tensor:
+    """True for a NaN too."""
+    return x.astype("bool")
 
 
-def signed_zero(positive: Tensor, like: Tensor) -> Tensor:
-    """+0 where `positive`, else -0. Adding it turns just those zeros positive."""
-    # Not two constants, which optimisers would take for the same one.
-    return (positive.astype(like.dtype) - number(like, 0.5)) * number(like, 0.0)
+def is_zero(x: Tensor) -> Tensor:
+    return paddle.logical_not(is_nonzero(x))
 
 
-def widen(x: Tensor) -> Tensor:
-    """Paddle's CPU kernels lack most arithmetic on half types."""
-    return x.astype("float32") if dtype_of(x) in HALVES else x
+def unless(condition: Tensor, exception: Tensor) -> Tensor:
+    return condition & paddle.logical_not(exception)
+
+
+def is_outside(x: Tensor, bound: float = 0.0) -> Tensor:
+    """Where `x` is at most `bound`, or infinite. A NaN is inside, so that it spreads."""
+    return (x <= number(x, bound)) | paddle.isinf(x)
+
+
+def infinities(like: Tensor, positive: Tensor | None, negative: Tensor | None) -> Tensor:
+    """+inf, -inf, NaN or +0: where only `positive`, only `negative`, both or neither holds."""
+
+    def infinite(condition: Tensor | None) -> Tensor:
+        if condition is None:
+            return number(like, 0.0)
+        largest = condition.astype(like.dtype) * number(like, format_of(like).max)
+        return largest + largest
+
+    return infinite(positive) - infinite(negative)
+
+
+def extended(mode: Mode, x: Tensor) -> Tensor:
+    """`x` in float64, unless the target may lack that.
+
+    A GPU's float32 logarithm is far too coarse near 1 in Paddle 3.2, and float64 has room for any
+    quotient of float32 numbers.
+    """
+    if mode is DYNAMIC:
+        has_float64 = x.place.is_cpu_place() or x.place.is_gpu_place()
+    else:
+        has_float64 = mode is not Mode.ONNX and paddle.get_device().startswith(("cpu", "gpu"))
+    return x.astype("float64") if has_float64 and dtype_of(x) != "float64" else x
+
+
+def narrowed(x: Tensor, like: Tensor) -> Tensor:
+    return narrow(x, dtype_of(like))
+
+
+def ones_of_broadcast(*operands: Tensor) -> Tensor | None:
+    """Ones in the shape of the broadcast; None if each operand has that shape already."""
+    shapes = [list(x.shape) for x in operands]
+    if len(operands) == 1 or (shapes.count(shapes[0]) == len(shapes) and -1 not in shapes[0]):
+        return None
+    return functools.reduce(paddle.multiply, (paddle.ones_like(x) for x in operands if x.ndim))
 
 
 def broadcast(*operands: Tensor) -> list[Tensor]:
     # Paddle's own ways crash in backward, or lose the sign of zero.
-    shapes = [list(x.shape) for x in operands]
-    if len(operands) == 1 or (shapes.count(shapes[0]) == len(shapes) and -1 not in shapes[0]):
-        return list(operands)
-    ones = functools.reduce(paddle.multiply, (paddle.ones_like(x) for x in operands if x.ndim))
-    return [x * ones for x in operands]
+    ones = ones_of_broadcast(*operands)
+    return [x if ones is None else x * ones for x in operands]
 
 
-def elementwise(form: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    """Call `form` on the operands, broadcast to one shape."""
-    tensors = broadcast(*operands)
-    if not _paddle.tracing_for_elsewhere() or _paddle.tracing_for_onnx():
-        return form(*tensors)
-    # The CPU predictor overwrites oneDNN results that are still needed: it gets even s * log(s)
-    # wrong. It works in place only where it knows the inner extents, so they are hidden from it.
-    rank, one = tensors[0].ndim, paddle.ones([1], "int64")
-    shape = paddle.shape(tensors[0]) if rank else []
-    hidden = paddle.concat([*[shape] * (rank > 0), *[one] * (2 - rank)]) * one
-    return form(*(x.reshape(hidden) for x in tensors)).reshape(shape)
+def elementwise(
+    mode: Mode,
+    form: Callable[..., Tensor],
+    *operands: Tensor,
+    collapse: Callable[[Tensor], Tensor] = lambda x: x,
+) -> Tensor:
+    """Call `form` on the operands, broadcast to one shape, with half types in float32.
+
+    `collapse` slices an operand down to the shape of the result.
+    """
+    tensors = broadcast(*map(widen, operands))
+    if mode in (Mode.PROGRAM, Mode.SAVE):
+        # The CPU predictor overwrites oneDNN results that are still needed: it gets even
+        # s * log(s) wrong. It works in place only where it knows the inner extents.
+        rank, one = tensors[0].ndim, paddle.ones([1], "int64")
+        hidden = paddle.concat([*[one] * (2 - rank), *([paddle.shape(tensors[0])] if rank else [])])
+        result = form(*(x.reshape(hidden * one) for x in tensors))
+        result = result.reshape(paddle.shape(collapse(tensors[0])) if rank else [])
+    else:
+        result = form(*tensors)
+    return narrowed(result, operands[0]) if dtype_of(operands[0]) in HALVES else result
 
 
-def widened(form: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Give `form` float32 or float64 operands of one shape, and narrow its result."""
-
-    @functools.wraps(form)
-    def wrapper(*operands: Tensor) -> Tensor:
-        result = elementwise(form, *map(widen, operands))
-        return result.astype(operands[0].dtype) if dtype_of(operands[0]) in HALVES else result
-
-    return wrapper
-
-
-def may_need_gradient(x: Tensor) -> bool:
-    if paddle.in_dynamic_mode():
-        return bool(paddle.is_grad_enabled() and not x.stop_gradient)
-    # A saved graph may be trained with other flags than it was traced with.
-    return bool(
-        not _paddle.tracing_for_onnx() and (_paddle.tracing_to_save() or not x.stop_gradient)
-    )
+def polynomial(z: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """From the constant term up, for a `z` without history."""
+    total = z * number(z, coefficients[-1])
+    for i, coefficient in enumerate(reversed(coefficients[:-1])):
+        if paddle.in_dynamic_mode() and not z.is_dist():  # in place, to save memory
+            total = (total.multiply_(z) if i else total).add_(number(z, coefficient))
+        else:
+            total = (total * z if i else total) + number(z, coefficient)
+    return total
 
 
-def with_gradient_of(finite: Tensor, value: Tensor) -> Tensor:
-    """`value`, to the sign of its zeros, with the derivatives of another expression."""
-    return value - (detached(finite) - finite)
+def plus_zero(value: Tensor, zero: Tensor) -> Tensor:
+    """`value`, to the sign of its zeros, with the derivatives of an expression that is zero."""
+    return value - (number(zero, 0.0) - zero)
 
 
-def lift(x: Tensor) -> Tensor:
-    """A power of two that makes a subnormal `x` normal, so that 1 / x is finite; else 1."""
-    layout = format_of(x)
-    small = x.abs() < number(x, layout.min_normal)
-    return where(small, 2.0**layout.fraction_bits, paddle.ones_like(x))
+def amplified(zero: Tensor, condition: Tensor) -> Tensor:
+    """`zero` again. Where `condition` holds, any gradient but 0 becomes infinite on its way back."""
+    factor = where(condition, format_of(zero).max, paddle.ones_like(zero))
+    return zero * factor * factor * factor

@@ -1,23 +1,21 @@
 """signbit, nextafter, spacing and ulp_distance."""
 
-import math
 from functools import partial
 
-import numpy as np
 import paddle
 from paddle import Tensor
 
-from .. import _paddle
-from .._convert import stock_nextafter
-from .._dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
-from .primitives import broadcast, filled, number, where, widen, widened
+from .._compat.convert import constant, stock_nextafter, widen
+from .._compat.dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
+from .._compat.mode import DYNAMIC, Mode
+from .primitives import broadcast, elementwise, filled, number, where
 
 
-def signbit(x: Tensor) -> Tensor:
+def signbit(mode: Mode, x: Tensor) -> Tensor:
     if dtype_of(x) in INTEGERS:
         signed = x if dtype_of(x) == "int64" else x.astype("int32")
         return signed < paddle.zeros_like(signed)
-    if _paddle.tracing_for_onnx():  # which has no way to read the sign of a NaN
+    if mode is Mode.ONNX:  # which has no way to read the sign of a NaN
         x = widen(x)
         return (x < number(x, 0.0)) | (number(x, 1.0) / x < number(x, 0.0))
     with paddle.no_grad():
@@ -26,17 +24,17 @@ def signbit(x: Tensor) -> Tensor:
         return sign < number(sign, 0.0)
 
 
-def _refuse_onnx(function: str) -> None:
-    if _paddle.tracing_for_onnx():
+def _refuse_onnx(mode: Mode, function: str) -> None:
+    if mode is Mode.ONNX:
         raise NotImplementedError(
             f"{function}() cannot be exported to ONNX, which has no such step"
         )
 
 
-def nextafter(x: Tensor, y: Tensor) -> Tensor:
-    _refuse_onnx("nextafter")
+def nextafter(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
+    _refuse_onnx(mode, "nextafter")
     with paddle.no_grad():
-        return widened(partial(_step, dtype=dtype_of(x)))(x, y)
+        return elementwise(mode, partial(_step, dtype=dtype_of(x)), x, y)
 
 
 def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
@@ -53,28 +51,32 @@ def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
     return where((x < y) | (x > y), paddle.copysign(moved, neighbour), neighbour)
 
 
-def spacing(x: Tensor) -> Tensor:
-    _refuse_onnx("spacing")
+def spacing(mode: Mode, x: Tensor) -> Tensor:
+    _refuse_onnx(mode, "spacing")
     with paddle.no_grad():
-        return widened(partial(_gap, dtype=dtype_of(x)))(x)
+        return elementwise(mode, partial(_gap, dtype=dtype_of(x)), x)
 
 
 def _gap(x: Tensor, dtype: str) -> Tensor:
-    away = where(x < number(x, 0.0), -math.inf, filled(x, math.inf))
+    # Toward the largest number, and from there on toward infinity.
+    largest = format_of(x).max
+    away = where(x < number(x, 0.0), -largest, filled(x, largest))
+    away = away + where(x.abs() >= number(x, largest), away, 0.0)
     # Through the half type, in which the step from the largest number overflows.
     return widen(_step(x, away, dtype).astype(dtype)) - x
 
 
-def ulp_distance(x: Tensor, y: Tensor) -> Tensor:
-    if not paddle.in_dynamic_mode():
+def ulp_distance(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
+    if mode is not DYNAMIC:
         raise NotImplementedError(
             "ulp_distance() has no portable form in a graph, where Paddle cannot view a float's "
             "bits. Call it in dynamic mode, or under backend('native')"
         )
-    width = format_of(x).width
+    width, fraction_bits = format_of(x)[:2]
 
     def integer(value: int) -> Tensor:
-        return paddle.to_tensor(np.array(value, np.int64), place=x.place)
+        # A constant passes through a double, so a long one is made of two.
+        return constant(value >> 32 << 32, "int64", x) + constant(value % 2**32, "int64", x)
 
     def bits(z: Tensor) -> Tensor:
         return z.detach().clone().view(f"int{width}").astype("int64")
@@ -84,6 +86,6 @@ def ulp_distance(x: Tensor, y: Tensor) -> Tensor:
     size_a, size_b = a & magnitude, b & magnitude
     through_zero = paddle.minimum(size_a, largest - size_b) + size_b
     steps = paddle.where((a < zero) ^ (b < zero), through_zero, (size_a - size_b).abs())
-    infinity = bits(number(x, math.inf))
+    infinity = integer(2 ** (width - 1) - 2**fraction_bits)
     nan_a, nan_b = size_a > infinity, size_b > infinity
     return paddle.where(nan_a | nan_b, (nan_a ^ nan_b).astype("int64") * largest, steps)

@@ -1,0 +1,116 @@
+// What the kernels of all our operators need of Paddle's interface for custom operators.
+#pragma once
+
+#include "paddle/launch.h"
+#include "paddle/phi/api/ext/op_meta_info.h"
+#include "paddle/phi/api/include/api.h"
+#include "paddle/phi/infermeta/spmd_rules/elementwise.h"
+
+namespace pn {
+namespace {
+
+using paddle::Grad;
+using paddle::New;
+using paddle::OpMetaInfoBuilder;
+using Context = paddle::CustomOpKernelContext;
+using Names = std::vector<std::string>;
+using Shapes = std::vector<std::vector<int64_t>>;
+using DataTypes = std::vector<DataType>;
+using Attributes = std::vector<paddle::any>;
+using Shardings = std::vector<paddle::CustomSpmdInferTensorArg>;
+
+void set_output(Context* context, int index, const Tensor& value) {
+  paddle::AssignTensorImpl(value, context->MutableOutputAt(index));
+}
+
+Tensor zero_like(const Tensor& tensor, const std::vector<int64_t>& shape = {}) {
+  return paddle::experimental::full(shape, 0, tensor.dtype(), place_of(tensor));
+}
+
+const phi::distributed::DistMetaTensor& sharding(const Shardings& inputs, int index) {
+  return paddle::get<phi::distributed::DistMetaTensor>(inputs[index]);
+}
+
+template <int kOperands>
+phi::distributed::SpmdInfo shard_forward(const Shardings& inputs, const Attributes&) {
+  if (kOperands == 1) return ElementwiseUnaryInferSpmd(sharding(inputs, 0));
+  return ElementwiseBinaryInferSpmd(sharding(inputs, 0), sharding(inputs, 1));
+}
+
+template <int kOperands>
+phi::distributed::SpmdInfo shard_gradients(const Shardings& inputs,
+                                           const phi::distributed::DistMetaTensor& g) {
+  if (kOperands == 1) return ElementwiseUnaryGradInferSpmd(sharding(inputs, 0), g);
+  return ElementwiseBinaryGradInferSpmd(sharding(inputs, 0), sharding(inputs, 1), g);
+}
+
+Names joined(Names first, const Names& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Names each(std::string (*rename)(const std::string&), Names names) {
+  for (auto& name : names) name = rename(name);
+  return names;
+}
+
+// Saved models hold these names, inputs, outputs and attributes, so none may ever change.
+class Signature {
+ public:
+  Signature(const char* name, int operands, bool differentiable, const Names& attributes)
+      : name_(std::string("pn_") + name) {
+    operands_.resize(operands);
+    if (differentiable && operands == 2) attributes_ = {"need_x_grad: bool", "need_y_grad: bool"};
+    attributes_.insert(attributes_.end(), attributes.begin(), attributes.end());
+  }
+
+  OpMetaInfoBuilder forward(paddle::KernelFunc kernel) const {
+    return define(0, operands_, {"Out"}, kernel);
+  }
+  OpMetaInfoBuilder backward(paddle::KernelFunc kernel) const {
+    return define(1, joined(operands_, {Grad("Out")}), each(Grad, operands_), kernel);
+  }
+  void double_backward(paddle::KernelFunc kernel) const {
+    const Names gradients = each(Grad, operands_);
+    define(2, joined(joined(operands_, {Grad("Out")}), each(Grad, gradients)),
+           joined(each(New, gradients), {Grad(Grad("Out"))}), kernel);
+  }
+
+ private:
+  OpMetaInfoBuilder define(int order, Names inputs, Names outputs,
+                           paddle::KernelFunc kernel) const {
+    return OpMetaInfoBuilder(std::string(name_), order)
+        .Inputs(std::move(inputs))
+        .Outputs(std::move(outputs))
+        .Attrs(Names(attributes_))
+        .SetKernelFn(kernel);
+  }
+
+  std::string name_;
+  Names operands_ = {"X", "Y"}, attributes_;
+};
+
+// Paddle does not tell a kernel which gradients are wanted, so attributes do.
+template <int kOperands>
+bool needs_gradient(Context* context, int operand) {
+  return kOperands == 1 || context->AttrAt<bool>(operand);
+}
+
+// Paddle frees a custom operator's inputs after backward, but does not notice a second one.
+void require_inputs(Context* context, size_t count) {
+  if (context->AllMutableInput()->size() >= count) return;
+  PN_THROW(Fatal,
+           "The saved tensors of an operator of paddle_numerics do not exist. This may be because "
+           "you calculate backward twice for the same subgraph without setting retain_graph=True. "
+           "Please set retain_graph=True in the first backward/grad call.");
+}
+
+// A gradient is missing if nothing has used the result, which is as if it were zero.
+bool has_arrived(const Tensor& gradient) { return gradient.defined() && gradient.initialized(); }
+
+Tensor or_zero(const Tensor& gradient, const Tensor& like, const std::vector<int64_t>& shape = {}) {
+  return has_arrived(gradient) ? gradient : zero_like(like, shape);
+}
+
+}  // namespace
+}  // namespace pn

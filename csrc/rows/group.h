@@ -1,0 +1,239 @@
+// One long row, or several rows side by side, as a sequence of vectors.
+//
+// Either way a number that belongs to a row is a vector too: the same in every lane, or one lane
+// for each row. So the mathematics is written once, for both.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/vector.h"
+#include "rows/loops.h"
+
+#define PN_INLINED __attribute__((always_inline))
+
+namespace pn {
+namespace {
+
+template <class Element>
+using RowVector = Vector<Element, kRowVectorBytes / kRegisterBytes>;
+
+// So many vectors are read or written at a time.
+constexpr int kChunk = 128;
+
+template <class V, size_t kCount>
+struct Totals {
+  V each[kCount];
+};
+
+template <class V>
+struct Group {
+  static constexpr int kLanes = V::kLanes;
+
+  const RowJob& job;
+  int64_t first_row;
+  int rows;
+
+  int64_t steps() const { return job.across ? job.classes : divide_up(job.classes, kLanes); }
+
+  // Joins the lanes of a row, in a fixed order.
+  template <class Join>
+  PN_FUNCTION V of_row(V lanes, Join join) const {
+    if (job.across) return lanes;
+    ElementOf<V> each[kLanes];
+    memcpy(each, &lanes, sizeof each);
+    for (int half = kLanes / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) each[i] = join(each[i], each[i + half]);
+    }
+    return each[0];
+  }
+  V highest(V lanes) const {
+    return of_row(lanes, [](auto a, auto b) { return larger(a, b); });
+  }
+  V total(V lanes) const {
+    return of_row(lanes, [](auto a, auto b) { return a + b; });
+  }
+
+  // Calls visit(first, count) for each chunk of steps.
+  template <class Visit>
+  PN_FUNCTION void each_chunk(Visit visit) const {
+    for (int64_t first = 0, end = steps(); first < end; first += kChunk) {
+      visit(first, int(std::min<int64_t>(kChunk, end - first)));
+    }
+  }
+
+  // kCount sums over each row. open(first, count) gives a function of (i, sums) that adds the terms
+  // of the chunk's i-th step. Short runs are added up exactly, so the error is that of a run.
+  template <size_t kCount, class Open>
+  PN_FUNCTION Totals<V, kCount> sums(Open open) const {
+    constexpr int kRun = 16;
+    Totals<V, kCount> totals;
+    V low[kCount], (&high)[kCount] = totals.each;
+    for (size_t k = 0; k < kCount; ++k) high[k] = low[k] = 0;
+    each_chunk([&](int64_t first, int count) PN_INLINED {
+      const auto add = open(first, count);
+      for (int start = 0; start < count; start += kRun) {
+        V run[kCount];
+        for (V& each : run) each = 0;
+        for (int i = start, end = std::min(start + kRun, count); i < end; ++i) add(i, run);
+        for (size_t k = 0; k < kCount; ++k) {
+          const Pair<V> sum = exact_sum(high[k], run[k]);
+          high[k] = sum.hi, low[k] = low[k] + sum.lo;
+        }
+      }
+    });
+    for (size_t k = 0; k < kCount; ++k) high[k] = total(high[k] + low[k]);
+    return totals;
+  }
+};
+
+// Vectors in memory that need not be aligned.
+template <class V>
+struct Span {
+  const typename FormatOf<V>::Bits* data;
+
+  PN_FUNCTION V operator[](int i) const {
+    return load<FormatOf<V>, kRowVectorBytes / kRegisterBytes>(data + i * V::kLanes);
+  }
+};
+
+// A tensor's share of a group. It converts half types, and gathers what is not contiguous.
+template <class V>
+class Port {
+ public:
+  using Element = ElementOf<V>;
+  static constexpr int kLanes = V::kLanes, kParts = kRowVectorBytes / kRegisterBytes;
+
+  Port(const Group<V>& group, const RowLayout& layout)
+      : layout_(layout), across_(group.job.across) {
+    if (!layout.data) return;
+    // Lanes without a row of their own repeat the first.
+    rows_ = group.rows;
+    side_by_side_ = across_ && rows_ == kLanes;
+    for (int lane = 0; lane < (across_ ? kLanes : 1); ++lane) {
+      starts_[lane] = layout.start_of(group.first_row + (lane < rows_ ? lane : 0));
+      side_by_side_ &= starts_[lane] == starts_[0] + lane;
+    }
+  }
+
+  bool is_wanted() const { return layout_.data; }
+
+  // Valid until the next read. Lanes beyond the last class hold `padding`.
+  __attribute__((noinline)) Span<V> read(int64_t first, int count, Element padding) {
+    using Bits = typename FormatOf<V>::Bits;
+    if (is_contiguous(first + count - 1) && !across_ && layout_.dtype >= PN_FLOAT32) {
+      return {reinterpret_cast<const Bits*>(layout_.data) + starts_[0] + first * kLanes};
+    }
+    if (first != held_) with_format([&](auto format) { gather(format, first, count, padding); });
+    held_ = first;
+    return {reinterpret_cast<const Bits*>(buffer_)};
+  }
+
+  // Of a tensor that has one number for each row.
+  V read_one() {
+    const V lanes = read(0, 1, 0)[0];
+    return across_ ? lanes : V(lanes[0]);
+  }
+
+  // Writes term(i) for each step of a chunk.
+  template <class Term>
+  PN_FUNCTION void write(int64_t first, int count, Term term) {
+    if (!is_wanted()) return;
+    for (int i = 0; i < count; ++i) buffer_[i] = term(i);
+    flush(first, count);
+  }
+  void write_one(V value) {
+    write(0, 1, [&](int) { return value; });
+  }
+  V* buffer() { return buffer_; }
+  __attribute__((noinline)) void flush(int64_t first, int count) {
+    if (is_wanted()) with_format([&](auto format) { scatter(format, first, count); });
+  }
+
+ private:
+  template <class Visit>
+  PN_FUNCTION void with_format(Visit visit) {
+    if constexpr (kIsSingle<V>) {
+      if (layout_.dtype == PN_FLOAT16) return visit(Float16());
+      if (layout_.dtype == PN_BFLOAT16) return visit(BFloat16());
+    }
+    visit(FormatOf<V>());
+  }
+
+  PN_FUNCTION bool is_contiguous(int64_t step) const {
+    return across_ ? side_by_side_ : layout_.stride == 1 && (step + 1) * kLanes <= layout_.classes;
+  }
+  PN_FUNCTION int64_t start_of(int64_t step) const {
+    return starts_[0] + step * (across_ ? 1 : kLanes) * layout_.stride;
+  }
+  PN_FUNCTION int lanes_in_use(int64_t step) const {
+    return across_ ? rows_ : int(std::min<int64_t>(kLanes, layout_.classes - step * kLanes));
+  }
+
+  template <class F>
+  void gather(F, int64_t first, int count, Element padding) {
+    const auto* const data = reinterpret_cast<const typename F::Bits*>(layout_.data);
+    for (int i = 0; i < count; ++i) {
+      const int64_t step = first + i;
+      if (is_contiguous(step)) {
+        buffer_[i] = load<F, kParts>(data + start_of(step));
+        continue;
+      }
+      typename F::Bits lanes[kLanes];
+      if (across_) {
+        for (int k = 0; k < kLanes; ++k) lanes[k] = data[starts_[k] + step * layout_.stride];
+      } else {
+        std::fill_n(lanes, kLanes, narrow<F>(padding));
+        for (int k = 0; k < lanes_in_use(step); ++k)
+          lanes[k] = data[start_of(step) + k * layout_.stride];
+      }
+      buffer_[i] = load<F, kParts>(lanes);
+    }
+  }
+
+  template <class F>
+  void scatter(F, int64_t first, int count) {
+    auto* const data = reinterpret_cast<typename F::Bits*>(layout_.data);
+    for (int i = 0; i < count; ++i) {
+      const int64_t step = first + i;
+      if (is_contiguous(step)) {
+        store<F>(data + start_of(step), buffer_[i]);
+        continue;
+      }
+      typename F::Bits lanes[kLanes];
+      store<F>(lanes, buffer_[i]);
+      if (across_) {
+        for (int k = 0; k < rows_; ++k) data[starts_[k] + step * layout_.stride] = lanes[k];
+      } else {
+        for (int k = 0; k < lanes_in_use(step); ++k)
+          data[start_of(step) + k * layout_.stride] = lanes[k];
+      }
+    }
+  }
+
+  const RowLayout& layout_;
+  bool across_, side_by_side_ = false;
+  int rows_ = 0;
+  int64_t starts_[kLanes] = {}, held_ = -1;
+  V buffer_[kChunk];
+};
+
+// Terms that several passes over a row need. They are kept if the row is of a size that fits, and
+// are otherwise computed again for each chunk.
+template <class Terms>
+class Cache {
+ public:
+  static int64_t capacity(int64_t steps) { return steps <= (1 << 14) ? steps : kChunk; }
+
+  Cache(void* memory, int64_t steps)
+      : terms_(static_cast<Terms*>(memory)), keeps_(capacity(steps) == steps) {}
+
+  Terms* to_fill(int64_t first) { return terms_ + (keeps_ ? first : 0); }
+  bool keeps() const { return keeps_; }
+
+ private:
+  Terms* terms_;
+  bool keeps_;
+};
+
+}  // namespace
+}  // namespace pn

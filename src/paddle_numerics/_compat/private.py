@@ -1,0 +1,80 @@
+"""Every private Paddle API that we use, with the reason. Any of them may be missing (None)."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import paddle
+
+IS_CPU_BUILD = not (
+    paddle.is_compiled_with_cuda()
+    or paddle.is_compiled_with_xpu()
+    or paddle.is_compiled_with_ipu()
+    or paddle.device.get_all_custom_device_type()
+)
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_missing: list[str] = []
+
+
+def _find(module: str, attribute: str, *, for_native: bool = True) -> Any:
+    try:
+        found: Any = importlib.import_module(module)
+        for name in attribute.split("."):
+            found = getattr(found, name)
+    except (ImportError, AttributeError):
+        if for_native:
+            _missing.append(f"{module}.{attribute}")
+        return None
+    return found
+
+
+# The public loader, cpp_extension.load, drives setuptools, takes ten times as long, and has
+# neither a lock nor a check of what it finds in its cache.
+register_operators = _find("paddle.base.core", "load_op_meta_info_and_register_op")
+run_operator = _find("paddle._C_ops", "_run_custom_op")
+
+# Tensor.register_hook, less a wrapper that costs as much again.
+add_hook = _find("paddle", "Tensor._register_grad_hook")
+
+# Tells a graph of to_static, which runs here, from a static program, which may run anywhere.
+in_to_static = _find("paddle.base.dygraph.base", "in_to_static_mode")
+
+# What Paddle's own operators do with a dynamic tensor that reaches a graph of to_static.
+into_value = _find("paddle.pir.core", "_convert_into_value", for_native=False)
+
+# Together these stop jit.save from reusing a graph that was traced with the native operators.
+before_save = _find("paddle.jit.api", "_register_save_pre_hook")
+TracedFunction = _find("paddle.jit.dy2static.program_translator", "ASTStaticFunction")
+_find(
+    "paddle.jit.dy2static.program_translator",
+    "ASTStaticFunction.concrete_program_specify_input_spec",
+)
+
+# After a graph break SOT would rewrite the bytecode of our internals, and it gets that wrong.
+# This sets the hook by which it does so, and returns the previous one.
+set_frame_hook = _find("paddle.base.core", "set_eval_frame", for_native=False) or (lambda _: None)
+
+_unified = _find("paddle.jit.marker", "unified", for_native=False)
+_force_dynamic = _find("paddle.jit.marker", "force_dynamic", for_native=False)
+
+
+def missing_for_native() -> list[str]:
+    return list(_missing)
+
+
+def traceable(function: _Function) -> _Function:
+    """Make to_static call `function` as it does Paddle's own: as it is, with no graph break."""
+    if _unified:
+        _unified(function)
+    return function
+
+
+def dynamic_only(function: _Function) -> _Function:
+    """Make SOT leave its graph to call `function`."""
+    if _unified:
+        _unified(function, for_sot=False)
+    if _force_dynamic:
+        _force_dynamic(function)
+    return function

@@ -1,0 +1,123 @@
+"""An operator, and the route that a call of it takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+from paddle import Tensor
+
+from .._compat.autocast import without_autocast
+from .._compat.dtypes import COMPLEXES, FLOAT8S, FLOATS, dtype_of
+from .._compat.mode import DYNAMIC, Mode, current_mode
+from .._compat.saving import watch_saves
+from .._native.call import Registered
+from . import backend
+from .operands import are_plain, check_tensor, checked, describe_type, is_tensor, promoted
+
+
+def _overwrite(mode: Mode, target: Tensor, result: Tensor) -> Tensor:
+    # Not `target[...] = result`, which fails on float8, on rank 0 and on ranks above 6.
+    paddle.assign(result, target)
+    stale = mode is DYNAMIC and result.stop_gradient and not target.is_leaf
+    if stale and paddle.is_grad_enabled():  # or gradients would flow to the old value's sources
+        target.detach_()
+    return target
+
+
+def _safe_from_overwriting(mode: Mode, operands: list[Tensor]) -> list[Tensor]:
+    """The gradient needs the operands as they were."""
+    return [x.clone() for x in operands] if any(map(mode.records, operands)) else operands
+
+
+class Operator:
+    """One elementwise operator. `portable` takes the mode, then tensors of one dtype."""
+
+    def __init__(
+        self,
+        name: str,
+        parameters: tuple[str, ...],
+        dtypes: tuple[str, ...],
+        portable: Callable[..., Tensor],
+        *,
+        differentiable: bool = False,
+    ) -> None:
+        self.name = name
+        self._parameters = parameters
+        self._dtypes = dtypes
+        self._portable = portable
+        self._differentiable = differentiable
+        self._native = Registered(name, len(parameters), differentiable=differentiable)
+
+    def __call__(self, *operands: Any, out: Tensor | None = None) -> Tensor:
+        mode = current_mode()
+        # The short route. The general one costs several times as much as a small call does.
+        plain = out is None and mode is DYNAMIC and are_plain(operands[0], operands[-1])
+        if plain and backend.is_native(mode, "cpu", operands):
+            return self._native.on_dense(operands)
+        return self.run(mode, operands, out, self._on_portable if plain else self.compute)
+
+    def run(
+        self,
+        mode: Mode,
+        operands: tuple[Any, ...],
+        out: Tensor | None,
+        compute: Callable[..., Tensor],
+        dtype: str | None = None,
+    ) -> Tensor:
+        """The general route: check and promote, `compute`, and hand the result over."""
+        with without_autocast():
+            tensors = self._prepare(mode, self.name, operands, dtype)
+            if out is None:
+                return compute(mode, *tensors)
+            if not is_tensor(out):
+                raise TypeError(f"{self.name}(): 'out' must be a Tensor, not {describe_type(out)}")
+            check_tensor(self.name, "out", out)
+            return _overwrite(mode, out, compute(mode, *_safe_from_overwriting(mode, tensors)))
+
+    def _prepare(
+        self, mode: Mode, function: str, operands: tuple[Any, ...], dtype: str | None = None
+    ) -> list[Tensor]:
+        named = dict(zip(self._parameters, operands, strict=True))
+        named = checked(mode, function, named, self._dtypes)
+        if not self._differentiable and len(named) == 1:  # it takes each dtype as it is
+            return list(named.values())
+        return promoted(mode, function, named, dtype)
+
+    def compute(self, mode: Mode, *operands: Tensor) -> Tensor:
+        if mode is not DYNAMIC:
+            watch_saves()
+        device = backend.device_of(mode, operands[0])
+        if dtype_of(operands[0]) not in COMPLEXES and backend.is_native(mode, device, operands):
+            return self._native(mode, operands)
+        return self._on_portable(mode, *operands)
+
+    def _on_portable(self, mode: Mode, *operands: Tensor) -> Tensor:
+        if (dtype := dtype_of(operands[0])) in FLOAT8S:
+            raise TypeError(
+                f"{self.name}(): the portable path does not take {dtype}, only "
+                f"{', '.join(FLOATS)}. Call it under backend('native')"
+            )
+        return self._portable(mode, *operands)
+
+    def in_place(self, x: Any, y: Any) -> Tensor:
+        function, mode = f"{self.name}_", current_mode()
+        if not is_tensor(x):
+            raise TypeError(f"{function}(): 'x' must be a Tensor, not {describe_type(x)}")
+        if mode is not DYNAMIC:
+            raise RuntimeError(f"{function}() works in dynamic mode only; use {self.name}()")
+        with without_autocast():
+            operands = self._prepare(mode, function, (x, y))
+            if x.is_leaf and mode.records(x):
+                raise ValueError(f"{function}(): 'x' is a leaf that needs a gradient")
+            if operands[0].dtype != x.dtype:
+                raise TypeError(
+                    f"{function}(): the result has dtype {dtype_of(operands[0])}, "
+                    f"but 'x' has {dtype_of(x)}"
+                )
+            result = self.compute(mode, *_safe_from_overwriting(mode, operands))
+            if result.shape != x.shape:
+                raise ValueError(
+                    f"{function}(): the result has shape {list(result.shape)}, "
+                    f"but 'x' has {list(x.shape)}"
+                )
+            return _overwrite(mode, x, result)

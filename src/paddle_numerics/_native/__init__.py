@@ -1,0 +1,1 @@
+"""The registered operators: building, loading and calling them."""

@@ -1,0 +1,64 @@
+"""Calls a registered operator, and makes up for what Paddle leaves out for custom operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import paddle
+from paddle import Tensor
+
+from .._compat import private
+from .._compat.mode import DYNAMIC, Mode
+from . import higher_orders
+
+
+class Registered:
+    """The operator `pn_<name>`. Its operands must have been checked: Paddle crashes on bad ones."""
+
+    def __init__(self, name: str, operand_count: int, *, differentiable: bool) -> None:
+        self._name = f"pn_{name}"
+        self._differentiable = differentiable
+        # Paddle does not tell a kernel which gradients are wanted, so attributes do.
+        self._flag_count = 2 if differentiable and operand_count == 2 else 0
+        self._none_wanted = (False,) * self._flag_count
+
+    def __call__(
+        self, mode: Mode, operands: Sequence[Tensor], attributes: tuple[Any, ...] = ()
+    ) -> Tensor:
+        if mode is not DYNAMIC:
+            return self._in_graph(mode, operands, attributes)
+        if not any(x.is_dist() for x in operands):
+            return self.on_dense(operands, attributes)
+        if not self._differentiable or not any(map(mode.records, operands)):
+            return self._with_every_gradient([x.detach() for x in operands], attributes)
+        return self._with_every_gradient(higher_orders.refusing_second(operands), attributes)
+
+    def on_dense(self, operands: Sequence[Tensor], attributes: tuple[Any, ...] = ()) -> Tensor:
+        wanted = not operands[0].stop_gradient, not operands[-1].stop_gradient
+        if wanted[0] or wanted[1]:
+            if self._differentiable and paddle.is_grad_enabled():
+                attributes = (*wanted[: self._flag_count], *attributes)
+                return higher_orders.run_refusing_third(self._name, operands, attributes)
+            operands = [x.detach() for x in operands]  # Paddle itself would ignore no_grad
+        return private.run_operator(self._name, *operands, *self._none_wanted, *attributes)[0]
+
+    def _with_every_gradient(
+        self, operands: Sequence[Tensor], attributes: tuple[Any, ...]
+    ) -> Tensor:
+        """A saved graph may be trained with other flags; sharding rules expect real gradients."""
+        flags = (True,) * self._flag_count
+        return private.run_operator(self._name, *operands, *flags, *attributes)[0]
+
+    def _in_graph(
+        self, mode: Mode, operands: Sequence[Tensor], attributes: tuple[Any, ...]
+    ) -> Tensor:
+        is_0d = all(x.ndim == 0 for x in operands)
+        if self._differentiable:  # a custom gradient fails on a 0-D input
+            operands = [x if x.ndim else x.reshape([1]) for x in operands]
+            operands = [
+                higher_orders.once_differentiable(x) if mode.records(x) else x for x in operands
+            ]
+        result = self._with_every_gradient(operands, attributes)
+        wanted = paddle.is_grad_enabled() and not all(x.stop_gradient for x in operands)
+        if not (self._differentiable and wanted):
+            result.stop_gradient = True
+        return result.reshape([]) if is_0d and result.ndim else result

@@ -1,0 +1,109 @@
+"""Functions with a gradient of our own, in dynamic mode, out of stock operators and hooks.
+
+Paddle's PyLayer would do this, but crashes in a second backward pass. Here a subtraction joins
+the operands, and its memory is given the value. It hands the incoming gradient back to each
+operand, where a hook puts the true gradient in its place.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import paddle
+from paddle import Tensor
+
+from .._compat.autocast import without_autocast
+from .._compat.convert import widen
+from .._compat.mode import DYNAMIC
+from .._compat.stack import is_last_backward
+from .primitives import broadcast, narrowed, number, ones_of_broadcast
+
+
+class Function(Protocol):
+    """A function at one point: float32 or float64 operands of one shape, with no history."""
+
+    def value(self) -> Tensor: ...
+
+    def gradient(self, index: int, incoming: Tensor) -> Tensor: ...
+
+    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+        """`gradient`, as a function of tensors that have their history."""
+
+
+def _overwritten(fresh: Tensor, value: Tensor) -> Tensor:
+    # The gradient of a subtraction reads neither its operands nor its result.
+    paddle.assign(value, fresh.detach())
+    return fresh
+
+
+def with_value(live: Tensor, value: Tensor) -> Tensor:
+    """`value`, with the derivatives of `live`."""
+    return _overwritten(live - number(live, 0.0), value)
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
+
+
+class _Hook:
+    def __init__(
+        self,
+        gradient: Callable[[Tensor], Tensor],
+        live_gradient: Callable[..., Tensor],
+        operands: Sequence[Tensor],
+    ) -> None:
+        # The caller's own tensors, because a later pass cannot go through any node of ours.
+        self._held = [(gradient, live_gradient, operands)]
+        self._versions = [x.inplace_version for x in operands]
+
+    def __call__(self, arrived: Tensor) -> Tensor:
+        # A hook lives as long as the loss does, which may be kept for a log.
+        gradient, live_gradient, operands = (
+            self._held.pop() if is_last_backward() else self._held[0]
+        )
+        with without_autocast():
+            if arrived.is_leaf:  # no create_graph
+                return gradient(arrived.detach())
+            if [x.inplace_version for x in operands] != self._versions:
+                raise RuntimeError("an operand has been changed by an inplace operation")
+            return live_gradient(arrived, *operands)
+
+
+def apply(
+    function_at: Callable[..., Function],
+    *operands: Tensor,
+    arrange: Callable[[Tensor], Tensor] = _same,
+    collapse: Callable[[Tensor], Tensor] = _same,
+    deliver: Callable[[Tensor], Tensor] = _same,
+) -> Tensor:
+    """The function's value.
+
+    For a function of rows, `arrange` moves an operand's classes last, `collapse` slices it down to
+    the shape of the value, and `deliver` gives that the shape of the result.
+    """
+    wanted = [i for i, x in enumerate(operands) if DYNAMIC.records(x)]
+    if not wanted:
+        points = broadcast(*(arrange(widen(x.detach())) for x in operands))
+        return narrowed(deliver(function_at(*points).value()).contiguous(), operands[0])
+
+    # Copies, so that no later change can harm the gradient. For an operand that needs one, the
+    # product also makes Paddle report such a change, as it does for its own operators.
+    copies = [arrange(widen(x)) for x in operands]
+    ones = ones_of_broadcast(*copies)
+    copies = [x * (number(x, 1.0) if ones is None else ones) for x in copies]
+    function = function_at(*(x.detach() for x in copies))
+    value = deliver(function.value())
+
+    def hook(index: int, incoming_of: Callable[[Tensor], Tensor]) -> _Hook:
+        def live_gradient(arrived: Tensor, *held: Tensor) -> Tensor:
+            live = (arrange(widen(x)) if i in wanted else x for i, x in enumerate(held))
+            return function.live_gradient(index, incoming_of(arrived), *broadcast(*live))
+
+        # What needs no gradient may be changed freely, and so is held as its copy.
+        held = [operands[i] if i in wanted else copy for i, copy in enumerate(copies)]
+        return _Hook(lambda g: function.gradient(index, incoming_of(g)), live_gradient, held)
+
+    for index, incoming_of in zip(wanted, (collapse, lambda g: -collapse(g)), strict=False):
+        copies[index].register_hook(hook(index, incoming_of))
+    first, *second = (deliver(collapse(copies[i])) for i in wanted)
+    joined = first - (second[0] if second else number(first, 0.0))
+    return narrowed(_overwritten(joined, value), operands[0])

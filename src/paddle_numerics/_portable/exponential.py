@@ -1,0 +1,70 @@
+"""expm1mx: e^x - 1 - x."""
+
+import math
+
+import paddle
+from paddle import Tensor
+
+from .._compat.convert import detached
+from .._compat.dtypes import dtype_of, format_of
+from .._compat.mode import Mode
+from .custom import with_value
+from .form import Form, Slope
+from .primitives import number, polynomial, where
+
+# How many terms of the Taylor series are needed, by dtype and by the bound on |x|.
+_TERMS = {("float32", 1): 10, ("float32", 2): 14, ("float64", 1): 18, ("float64", 2): 23}
+
+
+def expm1mx_series(x: Tensor, bound: int) -> Tensor:
+    """For |x| up to `bound`, which is 1 or 2."""
+    tail = polynomial(x, [1 / math.factorial(n + 2) for n in range(_TERMS[dtype_of(x), bound])])
+    tail = tail * x
+    return tail * x
+
+
+class Expm1mx(Form):
+    def __init__(self, mode: Mode, x: Tensor) -> None:
+        self._x = x
+        self._log_of_max = math.log(format_of(x).max)
+
+    def value(self) -> Tensor:
+        x = self._x
+        near = x.abs() <= number(x, 2.0)
+        far = (paddle.exp(x) - number(x, 1.0)) - where(x > number(x, self._log_of_max), 0.0, x)
+        return where(near, expm1mx_series(where(near, x, 0.0), 2), far)
+
+    def slope(self, index: int) -> Slope:
+        x = self._x
+        near, large = x.abs() <= number(x, 1.0), x > number(x, self._log_of_max - 30)
+        small = where(near, x, 0.0)
+        # A large slope is e^(x/2) over e^(-x/2), so that a small incoming gradient can tame it.
+        power = paddle.exp(where(large, x * number(x, 0.5), x))
+        factor = where(
+            near, small + expm1mx_series(small, 1), power - where(large, 0.0, paddle.ones_like(x))
+        )
+        divisor = paddle.exp(where(large, self._tamed() * number(x, -0.5), 0.0))
+        return Slope(factor, divisor, paddle.isnan(x))
+
+    def _tamed(self) -> Tensor:
+        """`x`, as far as e^(x/2) is a normal number."""
+        limit = 2 * (self._log_of_max - 2)
+        return where(self._x > number(self._x, limit), limit, self._x)
+
+    def live_slope(self, index: int, *operands: Tensor) -> Tensor:
+        root = paddle.exp(with_value(operands[0], self._tamed()) * 0.5)
+        # Only the gradient is wanted of this product, which may overflow.
+        return root * root
+
+    def curvature(self, *operands: Tensor) -> Tensor:
+        x = where(paddle.isfinite(self._x), operands[0], 0.0)
+        change = x - detached(x)
+        # On the way back, the gradient is multiplied by e^x before its two shares cancel. Where
+        # that could overflow, a product of zeros gives the second derivative alone.
+        large = self._x > number(x, self._log_of_max - 30)
+        own = change * number(x, 1.0)
+        rest = (paddle.exp(own) - number(x, 1.0) - own) * where(
+            large, 0.0, paddle.exp(where(large, 0.0, self._x))
+        )
+        steep = change * paddle.exp(where(large, self._tamed(), 0.0) * number(x, 0.5))
+        return rest + where(large, steep * (steep * number(x, 0.5)), 0.0)

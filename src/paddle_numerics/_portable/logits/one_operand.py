@@ -1,0 +1,114 @@
+"""log_softmax and the entropy."""
+
+import math
+
+import paddle
+from paddle import Tensor
+
+from ..._compat.dtypes import format_of
+from ..._compat.mode import DYNAMIC, Mode
+from .. import custom
+from ..logarithm import log1p
+from ..primitives import amplified, extended, infinities, is_nonzero, narrowed, number, where
+from .row_form import RowForm, any_of, change_of, each_class, once_differentiable, total
+from .softmax import HEADROOM, Softmax
+
+
+class _OneSoftmax(RowForm):
+    """The sum of the weights is kept as 1 + rest, so that a nearly one-hot row loses nothing."""
+
+    def __init__(self, mode: Mode, x: Tensor) -> None:
+        self._softmax = softmax = Softmax(x)
+        self.undefined = softmax.undefined
+        is_highest, one = softmax.is_highest(), number(x, 1.0)
+        self._ties = total(is_highest.astype(x.dtype)) - one
+        self._unit = number(x, math.exp(-HEADROOM))
+        self._rest = total(where(is_highest, 0.0, self._weights())) * self._unit + self._ties
+        self._share = one / (one + self._rest)
+        self._log_sum = narrowed(log1p(extended(mode, self._rest)), x)
+
+    def _weights(self) -> Tensor:
+        return self._softmax.weights(number(self._softmax.top, HEADROOM))
+
+
+class LogSoftmax(_OneSoftmax):
+    """Its result is a whole row, so it has gradients of its own in place of slopes."""
+
+    def __init__(self, mode: Mode, x: Tensor) -> None:
+        super().__init__(mode, x)
+        # The headroom costs digits, which a log-sum near 1 would show.
+        wide = Softmax(extended(mode, x))
+        others = total(where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0))))
+        log_sum = narrowed(log1p(others + self._ties.astype(others.dtype)), x)
+        self._log_sum = where(self._rest > number(x, 1e-3), log_sum, self._log_sum)
+
+    @staticmethod
+    def collapse(x: Tensor) -> Tensor:
+        return x
+
+    def _value(self) -> Tensor:
+        return (self._softmax.logits - self._softmax.top) - self._log_sum
+
+    def _slope(self, index: int) -> Tensor:
+        """Of the log-sum."""
+        return self._weights() * (self._unit * self._share)
+
+    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
+        return live_softmax(*operands)[0]
+
+    def _is_lone_highest(self) -> Tensor:
+        return self._softmax.is_highest() & (self._ties < number(self._ties, 0.5))
+
+    def gradient(self, index: int, incoming: Tensor) -> Tensor:
+        # For a lone highest class, g - P sum(g) in a form that does not cancel as P nears 1.
+        lone = self._is_lone_highest()
+        at_highest = (incoming * self._rest - total(where(lone, 0.0, incoming))) * self._share
+        result = where(lone, at_highest, incoming - self._slope(0) * total(incoming))
+        spoilt = self.undefined & any_of(is_nonzero(incoming))
+        return where(each_class(self.undefined, result), 0.0, result) + infinities(
+            result, spoilt, spoilt
+        )
+
+    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+        undefined = each_class(self.undefined, incoming)
+        live = incoming - self._live_slope(0, where(undefined, 0.0, operands[0])) * total(incoming)
+        return custom.with_value(live, self.gradient(0, incoming.detach()))
+
+    def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
+        # Relative to a lone highest class, whose gradient is then minus the sum of the others'.
+        lone, change = self._is_lone_highest(), change_of(x, point)
+        relative = where(lone, 0.0, change - total(where(lone, change, 0.0)))
+        zero = relative - once_differentiable(total(relative * self._regular_slope(0)))
+        # A masked class keeps its own gradient, and its result is -inf already.
+        zero = zero + where(point < number(x, -format_of(x).max), x, 0.0)
+        return amplified(zero, each_class(self.undefined, x))
+
+
+def live_softmax(x: Tensor) -> tuple[Tensor, Tensor]:
+    """In dynamic mode: probabilities, and logarithms that are 0 where those are."""
+    log = LogSoftmax.apply(DYNAMIC, [x], -1, True)
+    negligible = log.detach() < number(x, math.log(format_of(x).min_normal) + 1)
+    finite = where(negligible, 0.0, log)
+    return where(negligible, 0.0, paddle.exp(finite)), finite
+
+
+class Entropy(_OneSoftmax):
+    _mean: Tensor  # of the logits, relative to the highest
+
+    def _weights_and_logits(self) -> tuple[Tensor, Tensor]:
+        weights = self._weights()
+        half = where(is_nonzero(weights), self._softmax.half_logits(), 0.0)
+        return weights, half + half
+
+    def _value(self) -> Tensor:
+        weights, logits = self._weights_and_logits()
+        self._mean = total(weights * logits) * (self._unit * self._share)
+        return self._log_sum - self._mean
+
+    def _slope(self, index: int) -> Tensor:
+        weights, logits = self._weights_and_logits()
+        return weights * (self._mean - logits) * (self._unit * self._share)
+
+    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
+        probabilities, log = live_softmax(*operands)
+        return probabilities * (total(probabilities * log) - log)

@@ -1,0 +1,140 @@
+"""How a function of rows gets its derivatives: as an elementwise one does in ../form.py."""
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+
+import paddle
+from paddle import Tensor
+
+from ..._compat.convert import detached, widen
+from ..._compat.dtypes import Format, format_of
+from ..._compat.mode import DYNAMIC, Mode
+from .. import custom
+from ..primitives import amplified, elementwise, infinities, is_nonzero, narrowed, plus_zero, where
+
+
+def total(x: Tensor) -> Tensor:
+    return x.sum(-1, keepdim=True)
+
+
+def highest(x: Tensor) -> Tensor:
+    return x.max(-1, keepdim=True)
+
+
+def any_of(condition: Tensor) -> Tensor:
+    return paddle.any(condition, -1, keepdim=True)
+
+
+def each_class(of_row: Tensor, like: Tensor) -> Tensor:
+    """A row's condition, in the shape of `like`."""
+    return of_row & paddle.ones_like(like, "bool")
+
+
+def change_of(x: Tensor, point: Tensor) -> Tensor:
+    """In a graph: zeros that have the gradient of the finite elements of `x`."""
+    finite = paddle.isfinite(point)
+    return where(finite, x, 0.0) - where(finite, point, 0.0)
+
+
+def once_differentiable(zero: Tensor) -> Tensor:
+    """In a graph: `zero`. Paddle has no second derivative of sinh, even in prim mode, and raises."""
+    return paddle.sinh(zero)
+
+
+def _with_classes_of(p: Tensor, q: Tensor) -> Tensor:
+    """`q`; but a graph that finds the two to differ in their classes fails, and does not broadcast."""
+    if -1 not in (p.shape[-1], q.shape[-1]):
+        return q
+    return q.reshape(paddle.concat([*[paddle.shape(q)[:-1]] * (q.ndim > 1), paddle.shape(p)[-1:]]))
+
+
+class RowForm(abc.ABC):
+    """A function at one point: operands of one shape, with no history, and their classes last."""
+
+    result_format: Format
+    undefined: Tensor  # the rows that hold NaN or +inf, or only -inf
+    flat: Tensor | None = None  # the rows whose value is infinite, once that has been computed
+
+    @abc.abstractmethod
+    def __init__(self, mode: Mode, *operands: Tensor) -> None: ...
+
+    @abc.abstractmethod
+    def _value(self) -> Tensor:
+        """Called once, before the others. Undefined rows may hold anything, here and below."""
+
+    @abc.abstractmethod
+    def _slope(self, index: int) -> Tensor: ...
+
+    @abc.abstractmethod
+    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
+        """In dynamic mode: anything that has the slope's derivatives."""
+
+    @staticmethod
+    def collapse(x: Tensor) -> Tensor:
+        return x[..., :1]
+
+    @classmethod
+    def apply(
+        cls, mode: Mode, operands: Sequence[Tensor], axis: int, keepdim: bool, *weight: float
+    ) -> Tensor:
+        def swapped(x: Tensor) -> Tensor:
+            order = list(range(x.ndim))
+            order[axis], order[-1] = order[-1], order[axis]
+            return x if axis == -1 else x.transpose(order)
+
+        def at(*points: Tensor) -> RowForm:
+            form = cls(mode, *points, *weight)
+            form.result_format = format_of(operands[0])
+            return form
+
+        def delivered(result: Tensor) -> Tensor:
+            return swapped(result) if keepdim else swapped(result).squeeze(axis)
+
+        if mode is DYNAMIC:
+            return custom.apply(
+                at, *operands, arrange=swapped, collapse=cls.collapse, deliver=delivered
+            )
+        tensors = [swapped(widen(x)) for x in operands]
+        tensors[1:] = [_with_classes_of(tensors[0], q) for q in tensors[1:]]
+        form = functools.partial(cls._in_graph, mode, at)
+        return narrowed(
+            delivered(elementwise(mode, form, *tensors, collapse=cls.collapse)), operands[0]
+        )
+
+    def value(self) -> Tensor:
+        value = self._value()
+        not_a_number = infinities(value, self.undefined, self.undefined)
+        return where(each_class(self.undefined, value), 0.0, value) - not_a_number
+
+    def _is_irregular(self) -> Tensor:
+        return self.undefined if self.flat is None else self.undefined | self.flat
+
+    def _regular_slope(self, index: int) -> Tensor:
+        slope = self._slope(index)
+        return where(each_class(self._is_irregular(), slope), 0.0, slope)
+
+    def gradient(self, index: int, incoming: Tensor) -> Tensor:
+        spoilt = self.undefined & is_nonzero(incoming)
+        return self._regular_slope(index) * (incoming + infinities(incoming, spoilt, spoilt))
+
+    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+        irregular = each_class(self._is_irregular(), operands[0])
+        live = self._live_slope(index, *(where(irregular, 0.0, x) for x in operands))
+        slope = custom.with_value(live, self._regular_slope(index))
+        return custom.with_value(incoming * slope, self.gradient(index, incoming.detach()))
+
+    def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
+        """In a graph: zeros, with the gradient of the value toward `x`."""
+        zero = total(change_of(x, point) * self._regular_slope(index))
+        return amplified(once_differentiable(zero), self.undefined)
+
+    @staticmethod
+    def _in_graph(mode: Mode, at: "Callable[..., RowForm]", *operands: Tensor) -> Tensor:
+        points = [detached(x) for x in operands]
+        form = at(*points)
+        value = form.value()
+        for index, (x, point) in enumerate(zip(operands, points, strict=True)):
+            if mode.records(x):
+                value = plus_zero(value, form._tangent(index, x, point))
+        return value

@@ -1,0 +1,200 @@
+"""KL and JS. Intermediates are made again where they are needed, to keep the memory low."""
+
+import paddle
+from paddle import Tensor
+
+from ..._compat.dtypes import format_of
+from ..._compat.mode import DYNAMIC, Mode
+from .. import any_order
+from ..exponential import expm1mx_series
+from ..logarithm import log1p
+from ..primitives import (
+    extended,
+    infinities,
+    is_nonzero,
+    narrowed,
+    negated,
+    number,
+    polynomial,
+    unless,
+    where,
+)
+from .one_operand import LogSoftmax, live_softmax
+from .row_form import RowForm, any_of, each_class, highest, total
+from .softmax import HEADROOM, Softmax
+
+
+def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
+    """(q - p) / 4 and what that has lost to rounding, by Knuth's two-sum; 0 beside an infinity."""
+    masked = paddle.isinf(p) | paddle.isinf(q)
+    a = where(masked, 0.0, q) * number(q, 0.25)
+    b = where(masked, 0.0, p) * number(p, -0.25)
+    rounded = a + b
+    taken = rounded - a
+    b = b - taken
+    taken = rounded - taken
+    a = a - taken
+    del taken
+    return rounded, a + b
+
+
+class _Comparison(RowForm):
+    """log Q - log P = u - c, where u is a class's difference of logits less the pivot's."""
+
+    def __init__(self, mode: Mode, p: Tensor, q: Tensor) -> None:
+        self._mode, self._p, self._q = mode, Softmax(p), Softmax(q)
+        self.undefined = self._p.undefined | self._q.undefined
+        self._q_at_highest = highest(where(self._p.is_highest(), q, -format_of(q).max))
+        is_close = self._q_at_highest >= self._q.top - number(q, 1.0)
+        self._pivot = where(is_close, self._q_at_highest, self._q.top)
+
+        # A product with a huge u would overflow with headroom.
+        self._headroom = paddle.zeros_like(self._pivot)
+        spread = highest(self._quarter_u(self._pivot).abs())
+        self._headroom = where(spread < number(q, 1e18), HEADROOM, self._headroom)
+        self._sum = total(self._p.weights(self._headroom))
+        self._ratio = self._sum / total(self._q.weights(self._headroom))
+
+        gap = self._q.top - self._pivot
+        far = gap - self._log(self._ratio)
+        excess = total(self._difference(paddle.zeros_like(gap), paddle.exp(gap))) / self._sum
+        is_small = far.abs() < number(q, 0.25)
+        near = narrowed(log1p(extended(mode, where(is_small, excess, 0.0))), q)
+        self._c = where(is_small, near, far)
+
+    def _log(self, x: Tensor) -> Tensor:
+        return narrowed(paddle.log(extended(self._mode, x)), x)
+
+    def _quarter_u(self, pivot: Tensor) -> Tensor:
+        """0 where the weight of p is."""
+        rounded, error = _quarter_difference(self._q.logits, self._p.logits)
+        at_pivot, error_at_pivot = _quarter_difference(pivot, self._p.top)
+        rounded = rounded - at_pivot
+        error = error - error_at_pivot
+        rounded = rounded + error
+        del error
+        return where(is_nonzero(self._p.root(self._headroom)), rounded, 0.0)
+
+    def _near(self, c: Tensor) -> tuple[Tensor, Tensor]:
+        """Where |u - c| is at most 1; and there, u - c."""
+        quarter = self._quarter_u(self._pivot) - c * number(c, 0.25)
+        near = (quarter.abs() <= number(c, 0.25)) & is_nonzero(self._p.root(self._headroom))
+        near = unless(near, paddle.isinf(self._q.logits))
+        return near, where(near, quarter, 0.0) * number(c, 4.0)
+
+    def _difference(self, c: Tensor, ratio: Tensor) -> Tensor:
+        """The weights of p times expm1(u - c). Those of q times `ratio` are the same plus them."""
+        near, d = self._near(c)
+        d = d + expm1mx_series(d, 1)
+        weights = self._p.weights(self._headroom)
+        d = d * weights
+        far = self._q.weights(self._headroom) * ratio - weights
+        del weights
+        return where(near, d, far)
+
+
+class Kl(_Comparison):
+    def _value(self) -> Tensor:
+        # Near: P (e^D - 1 - D), with D = u - c. Far: Q - P - P D. Both are in quarters.
+        root = self._p.root(self._headroom)
+        far = (self._quarter_u(self._pivot) - self._c * number(root, 0.25)) * root
+        far = (far + root * number(root, 0.25)) * root
+        del root
+        far = self._q.weights(self._headroom) * (self._ratio * number(far, 0.25)) - far
+        near, d = self._near(self._c)
+        d = expm1mx_series(d, 1) * number(d, 0.25)
+        d = d * self._p.weights(self._headroom)
+        # Each term is divided first only where the sum could overflow, as there is no headroom.
+        scale = where(is_nonzero(self._headroom), 1.0, number(d, 1.0) / self._sum)
+        value = total(where(near, d, far) * scale).abs() / (self._sum * scale) * number(d, 4.0)
+
+        q_masks_more = any_of(paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits))
+        self.flat = q_masks_more | paddle.isinf(value)
+        if (layout := self.result_format).width == 16:  # half a step beyond the largest number
+            limit = layout.max + 2.0 ** (-layout.min_exponent - layout.fraction_bits)
+            self.flat = self.flat | (value >= number(value, limit))
+        return where(self.flat, infinities(value, self.flat, None), value)
+
+    def _slope(self, index: int) -> Tensor:
+        if index == 1:
+            return self._difference(self._c, self._ratio) / self._sum
+        # P (mean of u - u), with p's highest class as the pivot however far q's is from it.
+        quarter = self._quarter_u(self._q_at_highest)
+        spread = highest(quarter.abs())
+        headroom = where(spread < number(spread, 1e18), HEADROOM, paddle.zeros_like(spread))
+        root = self._p.root(headroom)
+        share = number(root, 1.0) / total(root * root)
+        quarter = quarter * root
+        mean = total(quarter * (root * share))
+        quarter = root * mean - quarter
+        return quarter * (root * (share * number(root, 4.0)))
+
+    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
+        (p, log_p), (q, _) = map(live_softmax, operands)
+        if index == 1:
+            return q - p
+        log_q = LogSoftmax.apply(DYNAMIC, operands[1:], -1, True)
+        log_ratio = log_p - where(is_nonzero(p.detach()), log_q, 0.0)
+        return p * (log_ratio - total(p * log_ratio))
+
+
+class Js(_Comparison):
+    def __init__(self, mode: Mode, p: Tensor, q: Tensor, weight: float) -> None:
+        super().__init__(mode, p, q)
+        self._shares = weight, 1 - weight
+
+    def _sides(self) -> tuple[list[tuple[Tensor, Tensor, Tensor]], Tensor]:
+        """For each operand: its weights, the other's, and its excess over M, all over M. And M."""
+        p, q = self._p.weights(self._headroom), self._q.weights(self._headroom) * self._ratio
+        w, rest = (number(p, share) for share in self._shares)
+        mean = w * p + rest * q
+        is_empty = mean < number(p, 64 * format_of(p).min_normal)
+        divisor = where(is_empty, 1.0, mean)
+        p, q, difference = (
+            p / divisor,
+            q / divisor,
+            self._difference(self._c, self._ratio) / divisor,
+        )
+        return [(p, q, negated(rest) * difference), (q, p, w * difference)], where(
+            is_empty, 0.0, mean
+        )
+
+    def _log_of(self, ratio: Tensor, excess: Tensor) -> Tensor:
+        """Of a ratio that is 1 + excess. It is finite at 0."""
+        near, least = excess.abs() < number(ratio, 0.25), format_of(ratio).min_normal
+        small = narrowed(log1p(extended(self._mode, where(near, excess, 0.0))), ratio)
+        return where(near, small, self._log(where(ratio < number(ratio, least), least, ratio)))
+
+    def _value(self) -> Tensor:
+        sides, mean = self._sides()
+        terms = []
+        for share, (own, _, excess) in zip(self._shares, sides, strict=True):
+            # (1 + z) log1p(z) - z, for z = excess.
+            near = excess.abs() < number(own, 0.25)
+            z, count = where(near, excess, 0.0), format_of(own).fraction_bits // 2
+            series = polynomial(z, [(-1) ** n / ((n + 1) * (n + 2)) for n in range(count)])
+            far = (own * self._log_of(own, excess) - excess) * mean
+            terms.append(where(near, series * z * (z * mean), far) * number(own, share))
+        return total(terms[0] + terms[1]) / self._sum
+
+    def _slope(self, index: int) -> Tensor:
+        sides, mean = self._sides()
+        own, other, excess = sides[index]
+        share, other_share = number(own, self._shares[index]), number(own, self._shares[1 - index])
+        # log(P / M), or log(w P / M) if that is nearer 0 at the highest class; less its value there.
+        is_highest = (self._p, self._q)[index].is_highest()
+        at_highest = highest(where(is_highest, own, 0.0))
+        apart = each_class(share * at_highest * at_highest > number(own, 1.0), own)
+        log = self._log_of(
+            where(apart, share * own, own), where(apart, negated(other_share) * other, excess)
+        )
+        log = log - highest(where(is_highest, log, -format_of(own).max))
+        weights = own * mean
+        return weights * (log - total(weights * log) / self._sum) * (share / self._sum)
+
+    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
+        (p, log_p), (q, log_q) = map(live_softmax, operands)
+        own, log = ((p, log_p), (q, log_q))[index]
+        mean = p * number(p, self._shares[0]) + q * number(p, self._shares[1])
+        log = log - any_order.log(where(is_nonzero(mean.detach()), mean, 1.0))
+        return own * (log - total(own * log)) * number(p, self._shares[index])

@@ -1,0 +1,95 @@
+"""The functions of logits by their definitions, in mpmath, for one row.
+
+Equal classes are computed once, so a long row of few distinct values is cheap. Each function gives
+the value and the gradients, as float64.
+"""
+
+import mpmath
+import numpy as np
+
+
+class _Classes:
+    def __init__(self, *rows):
+        pairs = np.stack([np.asarray(row).astype("f8") for row in rows], 1)
+        distinct, inverse, counts = np.unique(
+            pairs, return_inverse=True, return_counts=True, axis=0
+        )
+        self.index_of_each = inverse.ravel()
+        self.counts = np.array(counts.tolist(), object)
+        self.logs = [self._log_softmax(column) for column in distinct.T]
+        self.probabilities = [np.array([mpmath.exp(x) for x in logs]) for logs in self.logs]
+
+    def _log_softmax(self, column):
+        shifted = np.array([mpmath.mpf(x) - column.max() for x in column.tolist()])
+        return shifted - mpmath.log(self.sum(np.array([mpmath.exp(x) for x in shifted])))
+
+    def sum(self, terms):
+        return mpmath.fsum(terms * self.counts)
+
+    def spread(self, terms):
+        return np.array([float(x) for x in terms])[self.index_of_each]
+
+
+def _times(weights, terms):
+    return np.array([w * t if w else w for w, t in zip(weights, terms, strict=True)])
+
+
+def _mean_and_gradient(classes, weights, terms):
+    mean = classes.sum(_times(weights, terms))
+    return mean, classes.spread(_times(weights, terms - mean))
+
+
+def precise(function):
+    known = {}
+
+    def wrapper(*rows, **options):
+        key = (rows[0].dtype.name, *(row.tobytes() for row in rows), *options.items())
+        if key not in known:
+            # Enough to see the least probability of the row beside one near 1.
+            finite = [x[np.isfinite(x)] for x in (row.astype("f8") / 2 for row in rows)]
+            depth = min(max(np.ptp(x) for x in finite), 400)
+            with mpmath.workprec(200 + 3 * int(depth)), np.errstate(all="ignore"):
+                known[key] = function(*rows, **options)
+        return known[key]
+
+    return wrapper
+
+
+@precise
+def log_softmax(x, g):
+    classes = _Classes(x)
+    total, (probabilities,) = mpmath.fsum(g.astype("f8").tolist()), classes.probabilities
+    each = probabilities[classes.index_of_each] * total
+    gradient = [
+        float(own - share) for own, share in zip(g.astype("f8").tolist(), each, strict=True)
+    ]
+    return classes.spread(classes.logs[0]), np.array(gradient)
+
+
+@precise
+def entropy_from_logits(x):
+    classes = _Classes(x)
+    value, gradient = _mean_and_gradient(classes, classes.probabilities[0], -classes.logs[0])
+    return float(value), gradient
+
+
+@precise
+def kl_from_logits(p, q):
+    if np.any((q == -np.inf) & (p != -np.inf)):
+        return np.inf, np.zeros(p.shape), np.zeros(p.shape)
+    classes = _Classes(p, q)
+    (a, b), (log_a, log_b) = classes.probabilities, classes.logs
+    value, gradient = _mean_and_gradient(classes, a, log_a - log_b)
+    return float(value), gradient, classes.spread(b - a)
+
+
+@precise
+def js_from_logits(p, q, weight=0.5):
+    classes, shares = _Classes(p, q), (mpmath.mpf(weight), 1 - mpmath.mpf(weight))
+    mixture = classes.probabilities[0] * shares[0] + classes.probabilities[1] * shares[1]
+    log_mixture = np.array([mpmath.log(x) for x in mixture])
+    (a, toward_p), (b, toward_q) = (
+        _mean_and_gradient(classes, own, (logs - log_mixture) * share)
+        for own, logs, share in zip(classes.probabilities, classes.logs, shares, strict=True)
+    )
+    return float(a + b), toward_p, toward_q

@@ -1,0 +1,73 @@
+"""Training code that a custom operator or a PyLayer would crash in, with every function."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import paddle
+import pytest
+from paddle.distributed.fleet.utils import recompute
+
+from tests.arrays import tensor
+from tests.programs.autograd_sequences import FUNCTIONS
+
+
+def leaves(op):
+    return [tensor([[4.0 - i, 0.5 + i]], grad=True) for i in range(op.arity)]
+
+
+def expected_gradient(op):
+    tensors = leaves(op)
+    op.formula(paddle, *tensors).sum().backward()
+    return tensors[-1].grad.numpy()
+
+
+def in_threads(op):
+    def work(_):
+        tensors = leaves(op)
+        for _ in range(150):
+            op(*tensors).sum().backward()
+        return tensors[-1].grad.numpy() / 150
+
+    with ThreadPoolExecutor(4) as pool:
+        for gradient in pool.map(work, range(4)):
+            np.testing.assert_allclose(gradient, expected_gradient(op), 1e-11)
+
+
+def backward_twice(op):
+    tensors = leaves(op)
+    result = op(*tensors)
+    result.sum().backward(retain_graph=True)
+    result.sum().backward()
+    np.testing.assert_allclose(tensors[-1].grad.numpy(), 2 * expected_gradient(op), 1e-12)
+    with pytest.raises(SystemError, match="retain_graph"):
+        result.mean().backward()
+
+
+def penalty_backward_twice(op):
+    tensors = leaves(op)
+    (slope,) = paddle.grad(op(*tensors), tensors[-1], create_graph=True)
+    slope.sum().backward()
+    with pytest.raises(SystemError, match="retain_graph"):
+        slope.mean().backward()
+
+
+def with_no_gradient_for_the_result(op):
+    tensors = leaves(op)
+    recompute(
+        lambda h, v: v * (h.sum() > -99).astype(v.dtype),
+        *(op(*tensors), tensors[-1] * 1),
+        preserve_rng_state=False,
+    ).backward()
+    np.testing.assert_array_equal(tensors[-1].grad.numpy(), [[1, 1]])
+
+
+paddle.set_device("cpu")
+for op in FUNCTIONS:
+    for case in (
+        in_threads,
+        backward_twice,
+        penalty_backward_twice,
+        with_no_gradient_for_the_result,
+    ):
+        print(op, case.__name__, flush=True)
+        case(op)

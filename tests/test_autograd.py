@@ -1,0 +1,142 @@
+"""Ordinary training code. What could crash runs in a process of its own."""
+
+import numpy as np
+import paddle
+import pytest
+from paddle.distributed.fleet.utils import recompute
+
+import paddle_numerics as pn
+
+from .arrays import assert_close, tensor, wide
+from .modes import dynamic, dynamic_and_static
+from .processes import run, run_code
+from .table import each_differentiable
+
+each_backend = pytest.mark.parametrize("backend", ["native", "portable"])
+
+
+@each_backend
+@pytest.mark.parametrize("seeds", [300, pytest.param(4000, marks=pytest.mark.slow)])
+def test_random_sequences_agree_with_stock_operators(backend, seeds):
+    run("-m", "tests.programs.autograd_sequences", backend, seeds)
+
+
+@each_backend
+def test_what_used_to_end_the_process(backend):
+    run("-m", "tests.programs.training", PADDLE_NUMERICS_BACKEND=backend)
+
+
+@each_backend
+@pytest.mark.slow
+def test_memory_stays_flat(backend):
+    run("-m", "tests.programs.memory", PADDLE_NUMERICS_BACKEND=backend)
+
+
+def test_a_native_call_exposes_no_symbols_for_other_libraries_to_trip_on():
+    run_code("""
+    import ctypes
+    with pn.backend("native"):
+        pn.entr(paddle.ones([1]))
+    for symbol in ("pn_set_cuda_entry", "pn_cpu_run", "_ZNK6paddle6Tensor5dtypeEv"):
+        assert not hasattr(ctypes.CDLL(None), symbol), symbol
+    """)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_another_framework_is_imported_after_a_native_call(library):
+    run_code(f"""
+    with pn.backend("native"):
+        pn.entr(paddle.ones([1]))
+        import {library} as other
+        assert float(other.ones(2).sum()) == 2
+        assert pn.entr(paddle.ones([1])).item() == 0
+    """)
+
+
+def packed(function, *operands):
+    with paddle.autograd.saved_tensors_hooks(lambda x: x.numpy(), paddle.to_tensor):
+        return function(*operands)
+
+
+def recomputed(function, *operands):
+    return recompute(function, *operands, use_reentrant=False, preserve_rng_state=False)
+
+
+@each_differentiable
+@pytest.mark.parametrize("call", [packed, recomputed])
+def test_second_order_where_saved_tensors_are_put_away(op, call, path):
+    operands = op.ordinary("float64", (3,))
+    *constants, y = [tensor(x, grad=x is operands[-1]) for x in operands]
+    (first,) = paddle.grad(call(lambda y: op(*constants, y), y), y, create_graph=True)
+    curvature = op.derivatives(*map(wide, operands))[2 * op.arity]
+    assert_close(paddle.grad(first, y)[0], curvature, 8)
+
+
+@each_differentiable
+@pytest.mark.parametrize(("forward", "backward"), [("portable", "auto"), ("auto", "portable")])
+def test_recompute_keeps_the_backend_of_the_first_call(op, forward, backward):
+    operands = op.ordinary("float64", (3,))
+    tensors = [tensor(x, grad=True) for x in operands]
+
+    def block(*tensors):
+        with pn.backend(backward):
+            inner = op(*tensors)
+        return op(*tensors) * inner
+
+    with pn.backend(forward):
+        loss = recomputed(block, *tensors).sum()
+    with pn.backend(backward):
+        loss.backward(retain_graph=True)
+        loss.backward()
+    truth = [wide(x) for x in operands]
+    expected = 4 * op.oracle(*truth) * op.derivatives(*truth)[0]
+    np.testing.assert_allclose(tensors[0].grad.numpy(), expected.astype(float), 1e-12)
+
+
+@each_differentiable
+def test_a_penalty_after_the_main_backward(op, path):
+    operands = op.ordinary("float64", (3,))
+    tensors = [tensor(x, grad=True) for x in operands]
+    loss = op(*tensors).sum()
+    penalties = [paddle.grad(loss, tensors[-1], create_graph=True)[0].sum() for _ in range(2)]
+    loss.backward()
+    for penalty in penalties:
+        penalty.backward()
+    derivatives = op.derivatives(*map(wide, operands))
+    expected = derivatives[op.arity - 1] + 2 * derivatives[2 * op.arity]
+    np.testing.assert_allclose(tensors[-1].grad.numpy(), expected.astype(float), 1e-12)
+
+
+@each_differentiable
+def test_a_change_before_create_graph_is_an_error(op, path):
+    leaves = [tensor(x, grad=True) for x in op.ordinary("float16", (3,))]
+    tensors = [x.clone() for x in leaves]
+    result = op(*tensors)
+    paddle.assign(paddle.ones([3], "float16"), tensors[0].detach())
+    with pytest.raises((RuntimeError, OSError), match="inplace"):
+        paddle.grad(result, leaves, create_graph=True)
+
+
+@dynamic_and_static
+@pytest.mark.parametrize(
+    ("name", "x", "y", "g", "expected"),
+    [
+        ("xlogy", 0.5, 0, 0, 0),
+        ("xlogy", 1e34, 1e34, 65536, 65536),
+        ("xlogy", 1, 2**-140, 2**-20, 2**120),
+        ("kl_div", 1, 1e34, 65536, 65536),
+        ("rel_entr", 1e34, 1e34, 65536, -65536),
+        ("rel_entr", 1e-37, 1e-37, 1e-7, -1e-7),
+    ],
+)
+def test_a_gradient_in_range_is_right(name, x, y, g, expected, run, path):
+    x, y, g = np.float32([[x], [y], [g]])
+    assert_close(run(getattr(pn, name), [x, y], g)[2], wide([expected]), 2)
+
+
+def test_a_second_derivative_in_range_is_right(path):
+    def slope(z):
+        return paddle.grad(pn.xlogy(1, paddle.exp(z)), z, create_graph=True)[0]
+
+    assert abs(dynamic(slope, [np.float32([-45])], np.float32([1]))[1]) < 1e-6

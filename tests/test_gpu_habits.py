@@ -1,0 +1,158 @@
+"""What the portable path meets on a GPU. `make test-slow` reruns other tests under these habits."""
+
+import numpy as np
+import paddle
+import pytest
+
+import paddle_numerics as pn
+
+from .arrays import FLOAT8S, array, assert_identical, finfo, numpy, tensor, wide
+from .gpu_habits import autocast, gpu_arithmetic
+from .modes import dynamic, dynamic_and_static
+from .table import each_binary, each_differentiable, each_float, each_operator
+
+each_level = pytest.mark.parametrize("level", ["O1", "O2", "OD"])
+
+
+@each_differentiable
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@dynamic_and_static
+def test_values_do_not_lean_on_the_cpus_logarithms(op, dtype, run):
+    operands = op.hard(dtype, 300)
+    with gpu_arithmetic(), pn.backend("portable"):
+        assert paddle.log1p(paddle.to_tensor(1e-20, "float64")).item() == 0
+        op.check(run(op, operands), operands, "portable")
+
+
+@each_differentiable
+@each_level
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_autocast_changes_no_value_and_no_derivative(op, level, dtype, path):
+    def everything():
+        tensors = [tensor(x, grad=True) for x in op.ordinary(dtype, (2, 3), (3,))]
+        result = op(*tensors)
+        firsts = paddle.grad(result, tensors, create_graph=True)
+        return [result, *paddle.grad(result, tensors), *firsts], firsts, tensors
+
+    expected, firsts, tensors = everything()
+    expected += paddle.grad(firsts, tensors)
+    with autocast(level):
+        assert paddle.ones([1], "bfloat16").sum().dtype == paddle.float32  # so it is on
+        found, firsts, tensors = everything()
+    for a, b in zip(found + paddle.grad(firsts, tensors), expected, strict=True):
+        assert_identical(a, numpy(b))
+
+
+@each_level
+def test_in_place_under_autocast(level, path):
+    x = tensor([2.0], "bfloat16", grad=True).clone()
+    with autocast(level):
+        pn.xlogy_(x, tensor([0.5], "bfloat16", grad=True))
+    assert_identical(x, array([2 * np.log(0.5)], "bfloat16"))
+
+
+@each_operator
+def test_a_call_leaves_the_state_of_amp_alone(op, path):
+    state = paddle.amp.auto_cast.__globals__["amp_global_state"]
+    with autocast("O1"):
+        before = dict(vars(state()))
+        op(*[tensor([2.0], "float32", grad=True), 0.5][: op.arity])
+        assert paddle.amp.is_autocast_enabled()
+    assert vars(state()) == before
+    assert before["amp_dtype"] == "bfloat16"
+
+
+@pytest.fixture
+def checking_nan_and_inf():
+    def check(on):
+        paddle.set_flags({"FLAGS_check_nan_inf": on})
+
+    yield check
+    check(False)
+
+
+@each_operator
+@each_float
+def test_finite_input_with_a_finite_result_is_quiet(op, dtype, path, checking_nan_and_inf):
+    zeros = [array([0, 0, 0, 0.5], dtype), array([0, -2, 0.5, 0.5], dtype)]
+    operands = [np.concatenate(pair) for pair in zip(op.hard(dtype, 300), zeros, strict=False)]
+    with np.errstate(all="ignore"):
+        truth = [wide(x) for x in operands]
+        sizes = [*truth, op.oracle(*truth) if op.bounds else wide(op.oracle(*operands))]
+        finite = (
+            np.abs(sizes[: None if op.name != "ulp_distance" else -1]) <= float(finfo(dtype).max)
+        ).all(0)
+        if op.derivatives:
+            slopes = np.abs(op.derivatives(*truth)[: op.arity])
+            smooth = finite & (slopes < float(finfo(dtype).max) / 2).all(0)
+    assert finite.sum() > 1000
+    checking_nan_and_inf(True)
+    with pytest.raises(RuntimeError, match="NAN or INF"):
+        paddle.ones([1]) / paddle.zeros([1])
+    op(*(tensor(x[finite], grad=True) for x in operands))
+    if op.derivatives:
+        dynamic(op, [x[smooth] for x in operands], array(np.ones(smooth.sum()), dtype))
+
+
+@each_binary
+def test_rounding_a_0d_tensor_is_quiet(op, path, checking_nan_and_inf):
+    checking_nan_and_inf(True)
+    for value in (0.1, 0.5):
+        op(tensor([1.0], "bfloat16"), tensor(value, "float64"))
+
+
+@pytest.fixture
+def forbid_traffic(monkeypatch):
+    def forbid():
+        def fail(*_, **__):
+            raise AssertionError("a copy between the host and the device")
+
+        for name in ("item", "numpy", "tolist", "__bool__", "__float__", "__int__", "__index__"):
+            monkeypatch.setattr(paddle.Tensor, name, fail)
+        for name in ("to_tensor", "tensor"):
+            monkeypatch.setattr(paddle, name, fail, raising=False)
+
+    return forbid
+
+
+@each_operator
+@each_float
+def test_nothing_is_copied_to_or_from_the_host(op, dtype, path, forbid_traffic):
+    x = tensor([0.5, 2], dtype, grad=True)
+    others = [tensor([1, 3], dtype, grad=True), 0.3, tensor(0.3, "float64")]
+    forbid_traffic()
+    for other in others:
+        result = op(*[x, other][: op.arity])
+        assert result.stop_gradient == (not op.derivatives)
+        if op.derivatives:
+            paddle.grad(result, x, create_graph=True)
+
+
+@pytest.mark.parametrize("dtype", FLOAT8S)
+def test_nor_for_float8(dtype, native, forbid_traffic):
+    x, others = tensor([0.5, 2], dtype), [np.inf, np.nan, tensor(0.3, "float64")]
+    forbid_traffic()
+    assert all(pn.nextafter(x, other).dtype == x.dtype for other in others)
+
+
+@each_binary
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_batch_in_pinned_memory_is_taken(op, which, path, monkeypatch):
+    operands = op.ordinary("float32", (3,))
+    tensors = [tensor(x, grad=True) for x in operands]
+    real = paddle.Tensor.place
+
+    class Pinned:
+        def is_cpu_place(self):
+            return False
+
+        def __str__(self):
+            return "Place(gpu_pinned)"
+
+    monkeypatch.setattr(pn._compat.private, "IS_CPU_BUILD", False)
+    place = property(lambda t: Pinned() if t is tensors[which] else real.__get__(t))
+    monkeypatch.setattr(paddle.Tensor, "place", place)
+    result = op(*tensors)
+    op.check(result, operands, path)
+    if op.derivatives:
+        assert paddle.grad(result, tensors[which])[0].shape == [3]
