@@ -1,5 +1,17 @@
 cmake_minimum_required(VERSION 3.20)
-project(paddle_numerics CXX)
+project(paddle_numerics NONE)
+
+# Where the kernels cannot be built, the package is installed without them and is portable. Any
+# compiler that is found must work: a compile error is never hidden.
+find_program(PN_FOUND_COMPILER NAMES g++ c++ clang++)
+if(NOT CMAKE_CXX_COMPILER AND "$ENV{CXX}" STREQUAL "" AND NOT PN_FOUND_COMPILER)
+  message(WARNING "No C++ compiler was found, so there will be no native operators.")
+  return()
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|aarch64")
+  return()
+endif()
+enable_language(CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -25,7 +37,7 @@ function(add_loops isa)
 endfunction()
 
 add_loops(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_definitions(pn_kernels PRIVATE PN_DISPATCH)
   # GCC does not interleave the steps of two registers unless it is asked to.
   set(avx2 -mavx2 -mfma -mf16c "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

@@ -12,13 +12,41 @@ environment = build/venv-$(1)-$(PADDLE)
 installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
-.PHONY: test test-wheel test-huge demo lint bench accuracy sanitize aarch64 cuda cuda-check
+.PHONY: test test-slow test-gpu-habits test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
+	lint bench accuracy sanitize aarch64 cuda cuda-check
+
+PYTEST = $(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 test: $(call installed,test)
-	$(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(PYTEST) $(ARGS)
 
-test-wheel test-huge: test-%: $(call installed,test)
-	$(call bin,test)/python -m pytest -q -m $*
+test-slow: $(call installed,test)
+	$(PYTEST) -m slow $(ARGS)
+
+# The portable values and gradients again, as a GPU computes them and inside mixed precision.
+test-gpu-habits: $(call installed,test)
+	for level in O1 O2 OD; do \
+		$(PYTEST) --gpu-habits $$level -k "portable-cpu and not (-ast or -sot)" $(ARGS) \
+			tests/test_{values,gradients,logits}.py; \
+	done
+
+test-peers: $(call installed,bench)
+	$(call bin,bench)/python -m pytest -q -m peers tests/test_autograd.py
+
+test-huge: $(call installed,test)
+	$(call bin,test)/python -m pytest -q -m huge
+
+wheel:
+	$(PYTHON) tools/build_wheels.py
+
+test-wheel: wheel $(call installed,test)
+	$(call bin,test)/python -m pytest -q -m wheel tests/test_packaging.py $(ARGS)
+
+test-windows:
+	tools/test_windows.sh $(ARGS)
+
+demo-language-model: $(call installed,language-model)
+	$(call bin,language-model)/python examples/language_model/distil.py
 
 demo: $(call installed,demo)
 	$(call bin,demo)/python examples/quick_start.py
@@ -30,6 +58,7 @@ lint: $(call installed,lint)
 	$(call bin,lint)/mypy
 	$(call bin,lint)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(call bin,lint)/python tools/compile_adapter.py cpu build/lint/adapter.so
+	$(call bin,lint)/python tools/tables.py | cmp - csrc/scalar/tables.h
 	$(call cmake,release)
 	$(call bin,lint)/python tools/check_vectorised.py build/release
 
@@ -42,7 +71,8 @@ accuracy: $(call installed,bench)
 # The package is installed as users get it, not in editable mode.
 build/venv-%-$(PADDLE)/installed: $(SOURCES)
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check "paddlepaddle==$(PADDLE)" ".[cpu,$*]"
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --config-settings=build-dir=build/pip \
+		"paddlepaddle==$(PADDLE)" ".[cpu,$*]"
 	touch $@
 
 # The kernel library alone: no Paddle and no Python.
@@ -64,7 +94,7 @@ aarch64:
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/kernels_check | tee build/aarch64/checksum
 	cmp build/release/checksum build/aarch64/checksum
 
-# The flags that _build.py uses, for the chips in CUDA_ARCHS, with PTX for later ones.
+# The flags that cuda_build.py uses, for the chips in CUDA_ARCHS, with PTX for later ones.
 CUDA_ARCHS ?= 80 90
 NEWEST := $(lastword $(CUDA_ARCHS))
 CUDA_CODE := $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
@@ -76,11 +106,16 @@ build/cuda/libpn_cuda.so: $(CXX_FILES)
 	$(NVCC) $(CUDA_FLAGS) $(CUDA_CODE) --threads 0 -shared -Xcompiler=-fPIC,-fvisibility=hidden \
 		csrc/cuda/launch.cu -o $@
 
-# Built by nvcc alone, so that a machine with a GPU needs neither CMake nor Paddle.
-build/cuda/cuda_check: build/cuda/libpn_cuda.so
+# Built without CMake or Paddle, which a machine with a GPU may lack.
+build/cuda/loops.o: $(CXX_FILES)
+	mkdir -p $(@D)
+	$(CXX) -std=c++17 -O1 -ffp-contract=off -Icsrc -DPN_FIND_LOOPS=find_loops_baseline \
+		-c csrc/cpu/loops.cc -o $@
+
+build/cuda/cuda_check: build/cuda/libpn_cuda.so build/cuda/loops.o
 	$(NVCC) $(CUDA_FLAGS) -Xcompiler=-ffp-contract=off,-Wall,-Wextra \
-		-DPN_FIND_LOOPS=find_loops_baseline csrc/checks/cuda_check.cc csrc/cpu/driver.cc \
-		csrc/cpu/loops.cc -L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
+		csrc/checks/cuda_check.cc csrc/cpu/driver.cc build/cuda/loops.o \
+		-L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
 
 cuda: build/cuda/cuda_check $(call installed,lint)
 	$(call bin,lint)/python tools/compile_adapter.py cuda build/cuda/cuda_branch.o

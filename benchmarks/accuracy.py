@@ -13,10 +13,10 @@ from tqdm import tqdm
 from tests.arrays import FLOATS, HALVES, array, every_value, finfo, ulp_error, unsigned, wide
 from tests.table import ROWS, TABLE, Row
 
-from . import report
-from .libraries import OURS, PEERS, PORTABLE, Library
+from . import gradient_accuracy, logit_accuracy, report
+from .libraries import OURS, PEERS, PORTABLE, STOCK, Library
 
-LIBRARIES = (OURS, PORTABLE, *PEERS)
+LIBRARIES = (OURS, PORTABLE, *PEERS, STOCK)
 WORST_INPUTS = report.DOCS.parent / "tests/worst_inputs.json"
 SAMPLES_PER_REGION = 20_000
 THRESHOLDS = np.geomspace(0.25, 64, 97)
@@ -137,9 +137,8 @@ def exhaustive_table(results: Results) -> str:
 
 
 def plot(results: Results) -> None:
-    figure, grid = plt.subplots(
-        2, 2, figsize=(8, 6), sharex=True, sharey=True, layout="constrained"
-    )
+    """Each library has a row of its own, as several have the very same errors."""
+    figure, grid = plt.subplots(2, 2, figsize=(10, 6), sharex=True, layout="constrained")
     panels = [
         ("xlogy", "float32"),
         ("xlogy", "float64"),
@@ -147,17 +146,21 @@ def plot(results: Results) -> None:
         ("kl_div", "float64"),
     ]
     for axes, panel in zip(grid.flat, panels, strict=True):
-        for name, errors in results[panel].items():
-            share = errors.exceeding / errors.count
-            axes.loglog(THRESHOLDS, share, label=name, color=report.COLOURS[name])
-        axes.set_title(" ".join(panel))
+        for row, (name, errors) in enumerate(results[panel].items()):
+            # The share of results beyond each error, from 1e-7 at the row's floor to 1 at its top.
+            height = (np.log10(np.maximum(errors.exceeding / errors.count, 1e-7)) + 7) / 8
+            axes.fill_between(
+                THRESHOLDS, -row, height - row, color=report.COLOURS[name], linewidth=0
+            )
+            axes.axhline(-row, color="#dddddd", linewidth=0.5)
+        axes.set(title=" ".join(panel), xscale="log", xlim=THRESHOLDS[[0, -1]])
+        axes.set_yticks(0.3 - np.arange(len(results[panel])), list(results[panel]))
         axes.set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])
         axes.tick_params(which="minor", bottom=False, labelbottom=False)
-        axes.set_ylim(1e-7, 1)
-    grid[0, 0].legend()
-    figure.supxlabel("Error in ULP")
-    figure.supylabel("Share of the normal results with a larger error")
-    figure.savefig(report.DOCS / "accuracy.png", dpi=100)
+    figure.supxlabel(
+        "Error in ULP. Height: the share of normal results with a larger error, from 1e-7 to 1"
+    )
+    figure.savefig(report.DOCS / "accuracy.png", dpi=90)
 
 
 def keep_worst_inputs(*sweeps: Results) -> None:
@@ -199,14 +202,26 @@ def main() -> None:
     exhausted = {("xlogy", dtype): exhaust(dtype, libraries) for dtype in dtypes}
 
     count = rounds * TABLE[0].hard("float32", SAMPLES_PER_REGION)[0].size
-    heading = f"{report.machine()} Each row has {count:,} inputs."
-    text = "\n\n".join([heading, sampled_table(sampled), exhaustive_table(exhausted)])
+    heading = f"{report.machine()} Each row of the first table has {count:,} inputs."
+    (of_gradients, broken_gradients), (of_logits, broken_logits) = (
+        gradient_accuracy.sweep(),
+        logit_accuracy.sweep(),
+    )
+    text = "\n\n".join(
+        [heading, sampled_table(sampled), exhaustive_table(exhausted), of_gradients, of_logits]
+    )
     print(text)
     if options.write:
         report.publish("accuracy.md", text)
         plot(sampled)
+        logit_accuracy.plot()
         keep_worst_inputs(sampled, exhausted)
-    if broken := broken_bounds(sampled) + broken_bounds(exhausted):
+    if (
+        broken := broken_bounds(sampled)
+        + broken_bounds(exhausted)
+        + broken_gradients
+        + broken_logits
+    ):
         raise SystemExit("\n".join(["Bounds are broken:", *broken]))
 
 

@@ -20,7 +20,7 @@ from tests import arrays
 torch.set_num_threads(1)
 paddle.set_device("cpu")
 
-LOGARITHMIC = ("xlogy", "xlog1py", "entr", "rel_entr", "kl_div")
+SPECIAL = ("xlogy", "xlog1py", "entr", "rel_entr", "kl_div", "expm1mx")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,18 +58,18 @@ def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: compiled(*operands).block_until_ready()
 
 
-def _portable(function: Callable[..., Any]) -> Callable[..., Any]:
+def on_portable(function: Callable[..., Any]) -> Callable[..., Any]:
     return pn.backend("portable")(function)
 
 
 def _functions(special: Any, main: Any, wrap: Callable[..., Any] = lambda f: f) -> dict[str, Any]:
-    found = {name: getattr(special, name) for name in LOGARITHMIC if hasattr(special, name)}
+    found = {name: getattr(special, name) for name in SPECIAL if hasattr(special, name)}
     found |= {"nextafter": main.nextafter, "signbit": main.signbit}
     return {name: wrap(function) for name, function in found.items()}
 
 
 OURS = Library("ours", _functions(pn, pn), arrays.tensor, arrays.numpy)
-PORTABLE = Library("ours, portable", _functions(pn, pn, _portable), arrays.tensor, arrays.numpy)
+PORTABLE = Library("ours, portable", _functions(pn, pn, on_portable), arrays.tensor, arrays.numpy)
 # Paddle has no xlogy. This is what its users write, NaN at (0, 0) and all.
 STOCK = Library(
     "stock Paddle",

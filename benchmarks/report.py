@@ -18,6 +18,7 @@ COLOURS = {
     "PyTorch": "#ee6c4d",
     "JAX": "#5e60ce",
     "NumPy/SciPy": "#999999",
+    "stock Paddle": "#e9c46a",
 }
 
 

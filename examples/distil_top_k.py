@@ -1,7 +1,9 @@
-"""Distils a small digits classifier from a teacher's top three probabilities.
+"""Distils a small digits classifier from a teacher's top three logits.
 
-The other seven are stored as exact zeros, which `rel_entr` takes as they are.
+The other seven are stored as -inf, which `kl_from_logits` takes as a probability of exactly 0.
 """
+
+import math
 
 import paddle
 from sklearn.datasets import load_digits
@@ -14,18 +16,16 @@ pixels, labels = load_digits(return_X_y=True)
 train, test, train_labels, test_labels = train_test_split(pixels / 16, labels, random_state=0)
 teacher = LogisticRegression(max_iter=500).fit(train, train_labels)
 
-probabilities = paddle.to_tensor(teacher.predict_proba(train), "float32")
-top, classes = probabilities.topk(3)
-targets = paddle.zeros_like(probabilities).put_along_axis(
-    classes, top / top.sum(1, keepdim=True), 1
-)
+logits = paddle.to_tensor(teacher.decision_function(train), "float32")
+third_highest = logits.topk(3)[0][:, -1:]
+targets = paddle.where(logits >= third_highest, logits, paddle.full_like(logits, -math.inf))
 
 paddle.seed(0)
 student = paddle.nn.Sequential(paddle.nn.Linear(64, 12), paddle.nn.Tanh(), paddle.nn.Linear(12, 10))
 optimiser = paddle.optimizer.Adam(0.02, parameters=student.parameters())
 inputs = paddle.to_tensor(train, "float32")
 for step in range(301):
-    loss = pn.rel_entr(targets, paddle.nn.functional.softmax(student(inputs))).sum(1).mean()
+    loss = pn.kl_from_logits(targets, student(inputs)).mean()
     loss.backward()
     optimiser.step()
     optimiser.clear_grad()

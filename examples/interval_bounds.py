@@ -1,4 +1,10 @@
-"""Interval arithmetic: stepping each rounded bound outward keeps the exact value inside."""
+"""Interval arithmetic: stepping each rounded bound outward keeps the exact value inside.
+
+One step is enough only after an operation that is less than one step off. Paddle's `+`, `-`, `*`
+and `/` of two tensors are, and so are our native `xlogy`, `xlog1py`, `entr` and `rel_entr`.
+Paddle's `sqrt` and `tanh` are not: on a CPU they can be several steps off.
+Nor is a sum of many terms.
+"""
 
 import math
 from fractions import Fraction

@@ -9,6 +9,13 @@ FLOATS = (*HALVES, "float32", "float64")
 FLOAT8S = ("float8_e4m3fn", "float8_e5m2")
 INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
 
+# The oracles' dtype. On Windows and on Apple silicon, longdouble is only a double.
+WIDE = np.dtype(np.longdouble)
+if np.finfo(WIDE).nmant < 63:
+    from numpy_quaddtype import QuadPrecDType
+
+    WIDE = QuadPrecDType()
+
 
 def np_dtype(name):
     return np.dtype(getattr(ml_dtypes, name, name))
@@ -30,7 +37,7 @@ def array(values, dtype):
 def wide(values):
     values = np.asarray(values)
     with np.errstate(invalid="ignore"):
-        return values if values.dtype == np.longdouble else values.astype("f8").astype("g")
+        return values if values.dtype == WIDE else values.astype("f8").astype(WIDE)
 
 
 def storage(values):
@@ -104,7 +111,7 @@ def ulp_error(actual, truth):
     info, got = finfo(actual.dtype.name), wide(actual).astype(truth.dtype)
     with np.errstate(all="ignore"):
         # An infinity stands for the next power of two, and for everything beyond.
-        limit = np.ldexp(np.longdouble(1), info.maxexp).astype(truth.dtype)
+        limit = np.ldexp(wide(1), info.maxexp).astype(truth.dtype)
         a, b = np.clip(got, -limit, limit), np.clip(truth, -limit, limit)
         exponent = np.clip(np.frexp(b)[1] - 1, info.minexp, info.maxexp - 1)
         error = np.ldexp(abs(a - b), info.nmant - exponent)

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import sys
 
 import paddle
 import pytest
@@ -24,10 +25,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_PATHS = ("native", "portable") if sys.platform == "linux" else ("portable",)
 _HAS_GPU = paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0
-_PLACES = [
-    (path, device) for device in ["cpu"] + ["gpu"] * _HAS_GPU for path in ("native", "portable")
-]
+_PLACES = [(path, device) for device in ["cpu"] + ["gpu"] * _HAS_GPU for path in _PATHS]
 
 
 def pytest_addoption(parser):
@@ -36,6 +36,21 @@ def pytest_addoption(parser):
         choices=["O0", "O1", "O2", "OD"],
         help="run with a GPU's logarithms, and inside automatic mixed precision at this level",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A graph takes long to trace, so `make test` has most of them in one dtype or one mode."""
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        mode = getattr(given.get("run"), "__name__", "dynamic")
+        float32 = given.get("dtype", "float32") == "float32"
+        if item.path.name == "test_logits.py":
+            rare = mode in ("ast", "sot") or not float32
+        else:
+            rare = mode in ("ast", "sot") and not float32
+        if mode != "dynamic" and rare:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -45,10 +45,9 @@ def precise(function):
     def wrapper(*rows, **options):
         key = (rows[0].dtype.name, *(row.tobytes() for row in rows), *options.items())
         if key not in known:
-            # Enough to see the least probability of the row beside one near 1.
-            finite = [x[np.isfinite(x)] for x in (row.astype("f8") / 2 for row in rows)]
-            depth = min(max(np.ptp(x) for x in finite), 400)
-            with mpmath.workprec(200 + 3 * int(depth)), np.errstate(all="ignore"):
+            # Enough for its own errors to lie below the dtype's least number.
+            bits = 1300 if rows[0].dtype == np.float64 else 330
+            with mpmath.workprec(bits), np.errstate(all="ignore"):
                 known[key] = function(*rows, **options)
         return known[key]
 

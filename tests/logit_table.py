@@ -175,8 +175,6 @@ def hard_pairs(dtype, classes, seed=0):
 
 
 def _log_softmax(m, x):
-    # The product makes the formula keep x for its gradient, as an operator does.
-    x = x * m.ones_like(x)
     return x - m.log(m.exp(x).sum(-1, keepdim=True))
 
 

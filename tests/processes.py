@@ -11,8 +11,11 @@ ROOT = Path(__file__).parent.parent
 IMPORTS = "import numpy as np, paddle, paddle_numerics as pn\n"
 
 
-def start(*arguments, cwd=ROOT, **variables):
+def start(*arguments, cwd=ROOT, python_path=None, **variables):
     environment = {**os.environ, **variables}
+    if python_path:
+        paths = [str(python_path), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env={name: str(value) for name, value in environment.items() if value is not None},

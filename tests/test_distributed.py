@@ -1,6 +1,8 @@
 import contextlib
 import socket
 
+import pytest
+
 from .processes import ROOT, finish, start
 
 
@@ -12,6 +14,7 @@ def free_loopback_endpoints(count):
         return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
 
 
+@pytest.mark.slow
 def test_data_parallel_and_sharded_tensors_on_two_ranks():
     # Not paddle.distributed.launch, whose port probe binds every interface.
     master, *endpoints = free_loopback_endpoints(3)

@@ -22,10 +22,24 @@ def test_docstring_examples(name, path):
     assert failed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda file: file.stem)
 def test_examples(script):
     # They assert their own claims.
     assert run(script).stdout
+
+
+def test_the_recipes_run():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+    names = {}
+    for block in blocks:
+        exec(block, names)
+        if "loss =" in block:
+            assert all(
+                paddle.isfinite(x).all()
+                for x in (names["loss"], *paddle.grad(names["loss"], names["logits"]))
+            )
+    assert len(blocks) > 4
 
 
 def test_the_readmes_have_the_same_code_and_it_gives_what_they_say():
@@ -43,6 +57,13 @@ def test_the_readmes_have_the_same_code_and_it_gives_what_they_say():
     run_code("\n".join(lines))
 
 
-def test_the_reference_has_every_public_name():
-    reference = (ROOT / "docs/api.md").read_text()
+def test_the_design_page_names_every_module():
+    page = (ROOT / "docs/design.md").read_text()
+    modules = [file.name for file in (ROOT / "src").rglob("*.py") if file.name != "__init__.py"]
+    assert [name for name in modules if f"{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", ["api.md", "api.zh-CN.md"])
+def test_the_reference_has_every_public_name(page):
+    reference = (ROOT / "docs" / page).read_text()
     assert [name for name in pn.__all__ if f"{name}(" not in reference] == []

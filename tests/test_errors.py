@@ -153,5 +153,5 @@ def test_a_failed_call_leaves_out_alone(op, path):
     with pytest.raises(TypeError):
         op(*[None] * op.arity, out=out)
     assert_identical(out, array([0, 0], "float32"))
-    with pytest.raises(TypeError, match="'out' must be a Tensor, not numpy.ndarray"):
+    with pytest.raises(TypeError, match=r"'out' must be a Tensor, not numpy\.ndarray"):
         op(*[out] * op.arity, out=np.zeros(2))

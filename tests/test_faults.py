@@ -11,6 +11,8 @@ from paddle_numerics._native import build, libraries
 
 from .processes import IMPORTS, finish, run, run_code, start
 
+pytestmark = pytest.mark.slow
+
 USE = """
 for _ in range(2):
     assert pn.xlogy(paddle.to_tensor([0.0, 2.0]), 0.0).tolist() == [0, -np.inf]

@@ -1,4 +1,4 @@
-"""What the portable path meets on a GPU. `make test-slow` reruns other tests under these habits."""
+"""What the portable path meets on a GPU. `make test-gpu-habits` puts other tests under it."""
 
 import numpy as np
 import paddle

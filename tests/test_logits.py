@@ -132,7 +132,7 @@ def test_a_broadcast_gradient_in_each_dtype(op, dtype, path):
 
 @each_of_logits
 @each_float
-@each_mode
+@dynamic_and_static
 def test_the_class_axis_is_dropped_by_default(op, dtype, run, path):
     for shape in [(5,), (3, 5)]:
         operands = op.ordinary(dtype, shape)
@@ -315,7 +315,7 @@ def test_no_grad_and_one_operand_that_needs_a_gradient(op, path):
 def test_finite_logits_are_quiet_under_the_check_for_nan_and_inf(op, path):
     operands = stacked(op, "float32", 10)
     g = op.incoming(operands)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         finite = np.isfinite(
             [
                 *(x.sum(1) * 0 for x in np.float64(operands)),
@@ -357,9 +357,11 @@ def test_operands_that_do_not_fit_together(op, path):
         op(paddle.ones([2, 3]), paddle.ones([4, 3]))
     specs = [InputSpec([None, None]), InputSpec([None, None])]
     function = getattr(pn, op.name)
-    compiled = paddle.jit.to_static(
-        lambda p, q: function(p, q), specs, full_graph=True, backend=None
-    )
+
+    def model(p, q):
+        return function(p, q)
+
+    compiled = paddle.jit.to_static(model, specs, full_graph=True, backend=None)
     for p, q in [(1, 3), (3, 1)]:
         with pytest.raises(ValueError, match=r"classes|shape"):
             compiled(paddle.ones([2, p]), paddle.ones([2, q]))

@@ -5,10 +5,11 @@ import onnxruntime
 import pytest
 
 from .arrays import assert_identical, special_grid
+from .logit_table import each_of_logits, hard_pairs
 from .processes import run
 from .table import ROWS, each_differentiable
 
-pytestmark = pytest.mark.xdist_group("onnx")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("onnx")]
 
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
@@ -31,6 +32,17 @@ def infer(file, operands):
 def test_values(op, dtype, route, folder):
     for operands in (special_grid(dtype, op.arity), op.hard(dtype, 500)):
         op.check(infer(folder / f"{route}-{op}-{dtype}.onnx", operands), operands, "portable")
+
+
+@each_of_logits
+@pytest.mark.parametrize(
+    ("route", "dtype"), [("direct", "float32"), ("direct", "float64"), ("saved", "float32")]
+)
+def test_logits(op, route, dtype, folder):
+    for pair in hard_pairs(dtype, 10).values():
+        operands = pair[: op.arity]
+        result = infer(folder / f"{route}-{op}-{dtype}.onnx", operands)
+        op.check([result.reshape(-1)], operands, op.incoming(operands), "portable")
 
 
 @each_dtype

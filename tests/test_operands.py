@@ -169,7 +169,7 @@ def test_numbers_and_0d_tensors_are_rounded_once(dtype, value, rounded, run, pat
     [
         ("float32", 2**60 + 2**36 + 1, 2**60 + 2**37),
         ("float32", np.int64(2**60 + 2**36 + 1), 2**60 + 2**37),
-        ("float32", np.longdouble(1) + 2**-24 + 2**-60, 1 + 2**-23),
+        ("float32", np.longdouble(1) + 2**-24 + np.finfo("g").eps, 1 + 2**-23),
         ("float32", 2**-149, 2**-149),
         ("float64", 10**400, math.inf),
         ("float64", 0.1, 0.1),
@@ -227,6 +227,29 @@ def test_integers_take_the_dtype_of_the_float(op, dtype, integer, path):
     counts = array([0, 1, 3], integer)
     for y in (array([0.5, 1, 2], dtype), array(0.5, dtype)):
         op.check(dynamic(op, [counts, y]), [array(counts, dtype), y], path)
+
+
+@dynamic_and_static
+@pytest.mark.parametrize("dtype", ["bfloat16", paddle.float16, np.float32], ids=str)
+def test_ulp_distance_in_a_chosen_dtype(dtype, run, path):
+    name = {str: dtype, type: "float32"}.get(type(dtype), "float16")
+    reference = np.array([1 / 3, 1 / 3, 1e-9, 0.1])
+    rounded = array(reference, name)
+    rounded[1] = np.nextafter(rounded[1], array(1, name))
+    with pn.backend(path if run is dynamic else "native"):
+        result = run(lambda x, y: pn.ulp_distance(x, y, dtype=dtype), [rounded, reference])
+    assert result.tolist() == [0, 1, 0, 0]
+    with pytest.raises(TypeError, match="'dtype' is 'int32'"):
+        pn.ulp_distance(tensor(reference), 1, dtype="int32")
+
+
+@dynamic_and_static
+def test_tiny_numbers_become_zero_in_float16(run, path):
+    # Paddle's own cast makes garbage of these.
+    tiny, zero = np.float32(2**-80), np.zeros(1, "f2")
+    assert_identical(run(pn.nextafter, [zero, np.array(tiny)]), zero)
+    operands = [np.ones(1, "f2"), np.full(1, np.e, "f4")]
+    assert_identical(run(pn.xlogy, operands, np.array([tiny]))[1], zero)
 
 
 @each_operator

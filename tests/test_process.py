@@ -36,6 +36,7 @@ def command(*arguments, **options):
     return run("-m", "paddle_numerics", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_info_and_build(tmp_path):
     bare = {"PADDLE_NUMERICS_CACHE": tmp_path, "CXX": "/nowhere/g++"}
     assert "portable (CXX is '/nowhere/g++'" in command("info", **bare).stdout
@@ -113,12 +114,17 @@ def test_forked_workers_after_threads_and_the_same_bits_on_any_number():
     """)
 
 
-def test_a_forward_call_allocates_only_its_output():
-    run_code("""
+MEASURING = """
     def peak():
         with open("/proc/self/status") as file:
             return int(file.read().split("VmHWM:")[1].split()[0]) * 1024
+"""
 
+
+def test_a_forward_call_allocates_only_its_output():
+    run_code(
+        MEASURING
+        + """
     size = 2**25
     x, row = paddle.full([size // 64, 64], 2.0, "float16"), paddle.full([64], 3.0, "float16")
     pn.xlogy(row, row), pn.xlogy(row, 3)
@@ -126,7 +132,65 @@ def test_a_forward_call_allocates_only_its_output():
     for y in (x, row, 3):
         pn.xlogy(x, y)
     assert size < peak() - before < 1.2 * 2 * size, peak() - before
+    """
+    )
+
+
+def test_a_summed_gradient_needs_no_scratch_of_its_own_size():
+    run_code(
+        MEASURING
+        + """
+    x, y = paddle.full([2, 2**23], 2.0), paddle.full([2**23], 4.0)
+    y.stop_gradient = False
+    result = pn.xlogy(x, y)
+    before = peak()
+    gradient = paddle.grad(result, y, x)[0]
+    # Paddle copies the incoming gradient, which is twice the size of y.
+    assert peak() - before < 3.3 * 4 * y.size, peak() - before
+    assert (gradient.numpy() == 2).all()
+    """
+    )
+
+
+def test_a_native_kl_allocates_only_its_gradients():
+    run_code(
+        MEASURING
+        + """
+    p, q = paddle.full([2, 2**23], 2.0), paddle.full([2, 2**23], 4.0)
+    p.stop_gradient = q.stop_gradient = False
+    pn.entr(paddle.ones([1]))
+    before = peak()
+    result = pn.kl_from_logits(p, q)
+    assert peak() - before < 0.1 * 4 * p.size, peak() - before
+    paddle.grad(result, [p, q])
+    assert peak() - before < 2.2 * 4 * p.size, peak() - before
+    """
+    )
+
+
+def test_running_out_of_memory_is_a_memory_error():
+    run_code("""
+    import pytest, resource
+    column, row = paddle.ones([2**17, 1]), paddle.ones([2**17])
+    pn.xlogy(row, row)
+    resource.setrlimit(resource.RLIMIT_AS, (2**35, 2**35))
+    with pytest.raises(MemoryError):
+        pn.xlogy(column, row)
     """)
+
+
+def test_off_linux_the_path_is_portable_with_no_warning():
+    code = """
+    import platform, warnings
+    platform.machine = lambda: "riscv64"
+    import paddle, paddle_numerics as pn, paddle_numerics.__main__ as command
+    warnings.simplefilter("error")
+    assert pn.entr(paddle.ones([1])).item() == 0
+    command._info()
+    """
+    assert (
+        "portable (the native operators exist only for Linux" in run_code(code, imports="").stdout
+    )
 
 
 @pytest.mark.huge

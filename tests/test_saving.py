@@ -12,6 +12,7 @@ from paddle.static import InputSpec
 import paddle_numerics as pn
 
 from .arrays import assert_close, assert_identical, finfo, special_grid, tensor, wide
+from .logit_table import LOGIT_TABLE, hard_pairs
 from .processes import ROOT, run
 from .programs.serve import predict
 from .table import TABLE, each_differentiable
@@ -101,6 +102,7 @@ def folders(tmp_path_factory):
     return folders
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("saving")
 class TestStockPaddleServes:
     @pytest.mark.parametrize("way", WAYS)
@@ -162,6 +164,54 @@ def test_the_predictor_overwrites_nothing_that_is_still_needed(spec, path, tmp_p
         op.check(result, [x, y][: op.arity], path)
     assert_identical(stepped, np.nextafter(x, y))
     assert_identical(product, x * y)
+
+
+class OfLogits(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.bias = self.create_parameter([1], is_bias=True)
+
+    def forward(self, x, y):
+        x, keep = x + self.bias, {"keepdim": True}
+        return [
+            pn.log_softmax(x),
+            pn.entropy_from_logits(x, **keep),
+            pn.kl_from_logits(x, y, **keep),
+            pn.js_from_logits(x, y, **keep, weight=0.1),
+        ]
+
+
+def save_of_logits(folder):
+    paddle.jit.save(
+        OfLogits(), str(folder / "model"), [InputSpec([None, None], name=n) for n in "xy"]
+    )
+
+
+def test_models_of_logits_are_served_and_trained(path, tmp_path):
+    folders = [tmp_path / "now"]
+    save_of_logits(folders[0])
+    assert ("custom_op" in (folders[0] / "model.json").read_text()) == (path == "native")
+    if path == "native":
+        folders.append(shutil.copytree(ROOT / "tests/saved/0.2.0/logits", tmp_path / "released"))
+    pairs = hard_pairs("float32", 10)
+    # Without those whose results are subnormal, which the predictor flushes on the portable path.
+    names = ["unrelated", "nearer", "large offsets", "p masked", "q masked", "both masked"]
+    operands = [np.stack(rows) for rows in zip(*map(pairs.get, names), strict=True)]
+    for folder in folders:
+        np.savez(folder / "inputs.npz", *operands)
+    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", *folders)
+
+    for folder in folders:
+        loaded = paddle.jit.load(str(folder / "model"))
+        loaded.train()
+        for i, op in enumerate(LOGIT_TABLE):
+            own, options = operands[: op.arity], {"weight": 0.1} if "js" in op.name else {}
+            g, tensors = op.incoming(own), [tensor(x, grad=True) for x in operands]
+            loaded(*tensors)[i].backward(tensor(g))
+            for name in ("loaded", "predicted"):
+                op.check(
+                    [read(folder, name)[i], *(x.grad for x in tensors)], own, g, path, **options
+                )
 
 
 def test_a_native_save_after_a_portable_one(tmp_path):

@@ -1,5 +1,8 @@
-"""Compiles the adapter, or with "cuda" its CUDA branch, against the installed Paddle's headers,
-by the very commands that run on first use. The adapter's warnings are errors here."""
+"""Compiles against the installed Paddle's headers, by the very commands that run on first use.
+
+Usage: compile_adapter.py KIND OUTPUT. KIND is "cpu" for the adapter or "cuda" for its CUDA branch,
+with warnings as errors; or "release" for the adapter of a wheel.
+"""
 
 import os
 import sys
@@ -7,7 +10,8 @@ from pathlib import Path
 
 from paddle_numerics._native import build, cuda_build
 
-os.environ["CXX"] = f"{os.environ.get('CXX', 'g++')} -Wall -Wextra -Werror"
-which, output = sys.argv[1:]
+kind, output = sys.argv[1:]
+flags = "-s" if kind == "release" else "-Wall -Wextra -Werror"
+os.environ["CXX"] = f"{os.environ.get('CXX', 'g++')} {flags}"
 Path(output).parent.mkdir(parents=True, exist_ok=True)
-{"cpu": build.build_adapter, "cuda": cuda_build.compile_branch}[which](Path(output))
+(cuda_build.compile_branch if kind == "cuda" else build.build_adapter)(Path(output))

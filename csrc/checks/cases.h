@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/catalog.h"
+#include "cpu/float_mode.h"
 
 namespace pn {
 namespace {
@@ -81,6 +82,17 @@ inline void require_success(const char* error) {
   if (!error) return;
   printf("FAILED: %s\n", error);
   exit(1);
+}
+
+// Flush-to-zero, and rounding toward zero.
+#ifdef __x86_64__
+[[maybe_unused]] constexpr uint64_t kHostileMode = kDefaultFloatMode | 0x8040 | 0x6000;
+#else
+[[maybe_unused]] constexpr uint64_t kHostileMode = 1 << 24 | 3 << 22;
+#endif
+
+inline void backwards(pn_task task, void* state, int64_t count) {
+  while (count-- > 0) task(state, count);
 }
 
 class Generator {

@@ -2,6 +2,7 @@
 // that this CPU has, under flush-to-zero, in any order of tasks, and from the CUDA thread bodies on
 // a simulated grid. Prints a checksum of them, which every platform must share.
 #include "checks/cases.h"
+#include "checks/rows.h"
 #include "cpu/float_mode.h"
 #include "cuda/schedule.h"
 
@@ -9,13 +10,6 @@ namespace pn {
 namespace {
 
 constexpr int kRounds = 60;
-
-// Flush-to-zero, and rounding toward zero.
-#ifdef __x86_64__
-constexpr uint64_t kHostileMode = kDefaultFloatMode | 0x8040 | 0x6000;
-#else
-constexpr uint64_t kHostileMode = 1 << 24 | 3 << 22;
-#endif
 
 // By definition, and not by the plan, which is under test.
 int64_t element_at(const Shape& shape, const Shape& full, int64_t position) {
@@ -58,10 +52,6 @@ typename Case<K, F>::Results by_plain_loop(const Case<K, F>& c) {
     }
   }
   return results;
-}
-
-void backwards(pn_task task, void* state, int64_t count) {
-  while (count-- > 0) task(state, count);
 }
 
 // Backwards, so that no body can lean on an earlier thread having run.
@@ -135,6 +125,7 @@ int main() {
       check(c, 1 + generator.below(700), checksum);
     }
   });
+  calls += check_rows(generator, checksum);
   fprintf(stderr, "Agreed: a plain loop, the simulated CUDA grid");
   for (int isa = 0; isa <= pn_cpu_best_isa(); ++isa) fprintf(stderr, ", %s", pn_cpu_isa_name(isa));
   fprintf(stderr, "\n");

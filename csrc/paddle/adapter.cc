@@ -77,7 +77,9 @@ struct Operator {
   }
 
   static void register_with_paddle() {
-    Signature signature(kOperatorNames[kOp], kOperands, kKind == PN_DIFFERENTIABLE, {});
+    Names flags;
+    if (kKind == PN_DIFFERENTIABLE && kOperands == 2) flags = {"need_x_grad: bool", "need_y_grad: bool"};
+    const Signature signature(kOperatorNames[kOp], kOperands, flags);
     signature.forward(forward)
         .SetInferShapeFn(infer_shape)
         .SetInferDtypeFn(infer_dtype)
@@ -96,7 +98,6 @@ const bool registered = [] {
 #define PN_REGISTER(name, Op, operands) RowOperator<PN_OP_##name, operands>::register_with_paddle();
   PN_ROW_OPERATORS(PN_REGISTER)
 #undef PN_REGISTER
-  register_original();
   Alias<1>::register_with_paddle();
   Alias<2>::register_with_paddle();
   return true;

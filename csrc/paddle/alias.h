@@ -9,9 +9,10 @@ namespace pn {
 namespace {
 
 // Paddle drops the history of what a second-order kernel returns. So an alias lets that gradient's
-// memory own the original tensor, and pn_original(a) gives that back, history and all.
+// memory own the original tensor, and pn_alias1 of that memory is the original, history and all.
 struct Owner {
   Tensor original, contiguous;
+  mutable bool is_unclaimed = true;
   void operator()(phi::Allocation*) const {}
 };
 
@@ -23,22 +24,16 @@ Tensor owning_its_original(const Tensor& original) {
   return Tensor(std::make_shared<phi::DenseTensor>(holder, data.meta()));
 }
 
-void register_original() {
-  OpMetaInfoBuilder("pn_original", 0)
-      .Inputs({"A"})
-      .Outputs({"Out"})
-      .SetKernelFn([](Context* context) {
-        const Owner* const owner = std::get_deleter<Owner>(dense(context->InputAt(0)).Holder());
-        if (!owner) return set_output(context, 0, context->InputAt(0));
-        *context->MutableOutputAt(0) = owner->original;
-      });
-}
-
 template <int kCount>
 struct Alias {
   static void forward(Context* context) {
     for (int i = 0; i < kCount; ++i) set_output(context, i, context->InputAt(i));
     set_output(context, kCount, zero_like(context->InputAt(0)));
+    const Owner* const owner = std::get_deleter<Owner>(dense(context->InputAt(0)).Holder());
+    if (owner && owner->is_unclaimed) {
+      owner->is_unclaimed = false;
+      *context->MutableOutputAt(0) = owner->original;
+    }
   }
 
   // Only the alias of a 0-D tensor is ever left unused, and then the zero is used.

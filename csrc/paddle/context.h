@@ -1,6 +1,8 @@
 // What the kernels of all our operators need of Paddle's interface for custom operators.
 #pragma once
 
+#include <cstring>
+
 #include "paddle/launch.h"
 #include "paddle/phi/api/ext/op_meta_info.h"
 #include "paddle/phi/api/include/api.h"
@@ -24,7 +26,13 @@ void set_output(Context* context, int index, const Tensor& value) {
 }
 
 Tensor zero_like(const Tensor& tensor, const std::vector<int64_t>& shape = {}) {
-  return paddle::experimental::full(shape, 0, tensor.dtype(), place_of(tensor));
+  const phi::Place place = place_of(tensor);
+  if (place.GetType() != phi::AllocationType::CPU) {
+    return paddle::experimental::full(shape, 0, tensor.dtype(), place);
+  }
+  const Tensor zeros = allocate(common::make_ddim(shape), tensor.dtype(), place);
+  if (zeros.numel()) memset(dense(zeros).data(), 0, zeros.numel() * phi::SizeOf(tensor.dtype()));
+  return zeros;
 }
 
 const phi::distributed::DistMetaTensor& sharding(const Shardings& inputs, int index) {
@@ -55,13 +63,12 @@ Names each(std::string (*rename)(const std::string&), Names names) {
 }
 
 // Saved models hold these names, inputs, outputs and attributes, so none may ever change.
+// Paddle copies every registered signature at each call, so new ones should be few and short.
 class Signature {
  public:
-  Signature(const char* name, int operands, bool differentiable, const Names& attributes)
-      : name_(std::string("pn_") + name) {
+  Signature(const char* name, int operands, const Names& attributes)
+      : name_(std::string("pn_") + name), attributes_(attributes) {
     operands_.resize(operands);
-    if (differentiable && operands == 2) attributes_ = {"need_x_grad: bool", "need_y_grad: bool"};
-    attributes_.insert(attributes_.end(), attributes.begin(), attributes.end());
   }
 
   OpMetaInfoBuilder forward(paddle::KernelFunc kernel) const {

@@ -20,8 +20,9 @@ class RowOperator {
  public:
   static void register_with_paddle() {
     Names attributes = {"axis: int", "keepdim: bool"};
-    if (kOp == PN_OP_js_from_logits) attributes.push_back("weight_bits: int64_t");
-    Signature signature(kName, kOperands, true, attributes);
+    if (kOp == PN_OP_js_from_logits) attributes.push_back("weight: int64_t");
+    if (kOperands == 2) attributes = joined({"need_x: bool", "need_y: bool"}, attributes);
+    const Signature signature(kName, kOperands, attributes);
     signature.forward(forward)
         .SetInferShapeFn(infer_shape)
         .SetInferDtypeFn(infer_dtype)

@@ -89,10 +89,18 @@ struct Group {
 // Vectors in memory that need not be aligned.
 template <class V>
 struct Span {
-  const typename FormatOf<V>::Bits* data;
+  using Format = FormatOf<V>;
+  typename Format::Bits* data;
+  // The hardware fetches too late for the first pass over a row, which has little to compute. So a
+  // later pass, which has much, asks for the next row.
+  uintptr_t next_row = 0, next_row_step = 0;
 
   PN_FUNCTION V operator[](int i) const {
-    return load<FormatOf<V>, kRowVectorBytes / kRegisterBytes>(data + i * V::kLanes);
+    return load<Format, kRowVectorBytes / kRegisterBytes>(data + i * V::kLanes);
+  }
+  PN_FUNCTION void set(int i, V value) const { store<Format>(data + i * V::kLanes, value); }
+  PN_FUNCTION void prefetch(int i) const {
+    __builtin_prefetch(reinterpret_cast<void*>(next_row + i * next_row_step), 0, 2);
   }
 };
 
@@ -109,8 +117,10 @@ class Port {
     // Lanes without a row of their own repeat the first.
     rows_ = group.rows;
     side_by_side_ = across_ && rows_ == kLanes;
+    const bool in_order = layout.stride == 1 && layout.rows.rank == 1 && layout.rows.strides[0] == 1;
     for (int lane = 0; lane < (across_ ? kLanes : 1); ++lane) {
-      starts_[lane] = layout.start_of(group.first_row + (lane < rows_ ? lane : 0));
+      const int64_t row = group.first_row + (lane < rows_ ? lane : 0);
+      starts_[lane] = in_order ? row * layout.classes : layout.start_of(row);
       side_by_side_ &= starts_[lane] == starts_[0] + lane;
     }
   }
@@ -119,13 +129,11 @@ class Port {
 
   // Valid until the next read. Lanes beyond the last class hold `padding`.
   __attribute__((noinline)) Span<V> read(int64_t first, int count, Element padding) {
-    using Bits = typename FormatOf<V>::Bits;
-    if (is_contiguous(first + count - 1) && !across_ && layout_.dtype >= PN_FLOAT32) {
-      return {reinterpret_cast<const Bits*>(layout_.data) + starts_[0] + first * kLanes};
+    if (!is_direct(first, count) && first != held_) {
+      with_format([&](auto format) { gather(format, first, count, padding); });
+      held_ = first;
     }
-    if (first != held_) with_format([&](auto format) { gather(format, first, count, padding); });
-    held_ = first;
-    return {reinterpret_cast<const Bits*>(buffer_)};
+    return span(first, count);
   }
 
   // Of a tensor that has one number for each row.
@@ -138,18 +146,32 @@ class Port {
   template <class Term>
   PN_FUNCTION void write(int64_t first, int count, Term term) {
     if (!is_wanted()) return;
-    for (int i = 0; i < count; ++i) buffer_[i] = term(i);
+    const Span<V> to = span(first, count);
+    for (int i = 0; i < count; ++i) to.set(i, term(i));
     flush(first, count);
   }
   void write_one(V value) {
     write(0, 1, [&](int) { return value; });
   }
-  V* buffer() { return buffer_; }
+
+  // The tensor's own memory where that will do, and otherwise a buffer that `flush` writes out.
+  Span<V> span(int64_t first, int count) {
+    using Bits = typename FormatOf<V>::Bits;
+    const uintptr_t size = layout_.dtype < PN_FLOAT32 ? 2 : sizeof(Element);
+    const uintptr_t here = uintptr_t(layout_.data) + (starts_[0] + first * kLanes) * size;
+    Bits* const data = is_direct(first, count) ? reinterpret_cast<Bits*>(here) : reinterpret_cast<Bits*>(buffer_);
+    return {data, here + layout_.classes * (across_ ? kLanes : 1) * size, kLanes * size};
+  }
   __attribute__((noinline)) void flush(int64_t first, int count) {
-    if (is_wanted()) with_format([&](auto format) { scatter(format, first, count); });
+    if (!is_wanted() || is_direct(first, count)) return;
+    with_format([&](auto format) { scatter(format, first, count); });
   }
 
  private:
+  bool is_direct(int64_t first, int count) const {
+    return is_wanted() && !across_ && layout_.dtype >= PN_FLOAT32 && is_contiguous(first + count - 1);
+  }
+
   template <class Visit>
   PN_FUNCTION void with_format(Visit visit) {
     if constexpr (kIsSingle<V>) {
@@ -165,48 +187,44 @@ class Port {
   PN_FUNCTION int64_t start_of(int64_t step) const {
     return starts_[0] + step * (across_ ? 1 : kLanes) * layout_.stride;
   }
-  PN_FUNCTION int lanes_in_use(int64_t step) const {
-    return across_ ? rows_ : int(std::min<int64_t>(kLanes, layout_.classes - step * kLanes));
+
+  // Calls visit(lane, offset) for each lane of a step that has an element of its own.
+  template <class Visit>
+  PN_FUNCTION void each_lane(int64_t step, int lanes_across, Visit visit) const {
+    const int64_t stride = layout_.stride, start = across_ ? step * stride : start_of(step);
+    if (across_) {
+      for (int k = 0; k < lanes_across; ++k) visit(k, starts_[k] + start);
+    } else {
+      const int64_t lanes = std::min<int64_t>(kLanes, layout_.classes - step * kLanes);
+      for (int k = 0; k < lanes; ++k) visit(k, start + k * stride);
+    }
   }
 
+  // Scattered elements are all collected before any is loaded, which would have to wait for them.
   template <class F>
   void gather(F, int64_t first, int count, Element padding) {
     const auto* const data = reinterpret_cast<const typename F::Bits*>(layout_.data);
-    for (int i = 0; i < count; ++i) {
-      const int64_t step = first + i;
-      if (is_contiguous(step)) {
-        buffer_[i] = load<F, kParts>(data + start_of(step));
-        continue;
-      }
-      typename F::Bits lanes[kLanes];
-      if (across_) {
-        for (int k = 0; k < kLanes; ++k) lanes[k] = data[starts_[k] + step * layout_.stride];
-      } else {
-        std::fill_n(lanes, kLanes, narrow<F>(padding));
-        for (int k = 0; k < lanes_in_use(step); ++k)
-          lanes[k] = data[start_of(step) + k * layout_.stride];
-      }
-      buffer_[i] = load<F, kParts>(lanes);
+    int i = 0;
+    for (; i < count && is_contiguous(first + i); ++i) {
+      buffer_[i] = load<F, kParts>(data + start_of(first + i));
     }
+    typename F::Bits lanes[kChunk][kLanes];
+    std::fill_n(lanes[count - 1], kLanes, narrow<F>(padding));
+    for (int j = i; j < count; ++j) {
+      each_lane(first + j, kLanes, [&](int k, int64_t offset) { lanes[j][k] = data[offset]; });
+    }
+    for (; i < count; ++i) buffer_[i] = load<F, kParts>(lanes[i]);
   }
 
   template <class F>
   void scatter(F, int64_t first, int count) {
     auto* const data = reinterpret_cast<typename F::Bits*>(layout_.data);
-    for (int i = 0; i < count; ++i) {
-      const int64_t step = first + i;
-      if (is_contiguous(step)) {
-        store<F>(data + start_of(step), buffer_[i]);
-        continue;
-      }
+    int i = 0;
+    for (; i < count && is_contiguous(first + i); ++i) store<F>(data + start_of(first + i), buffer_[i]);
+    for (; i < count; ++i) {
       typename F::Bits lanes[kLanes];
       store<F>(lanes, buffer_[i]);
-      if (across_) {
-        for (int k = 0; k < rows_; ++k) data[starts_[k] + step * layout_.stride] = lanes[k];
-      } else {
-        for (int k = 0; k < lanes_in_use(step); ++k)
-          data[start_of(step) + k * layout_.stride] = lanes[k];
-      }
+      each_lane(first + i, rows_, [&](int k, int64_t offset) { data[offset] = lanes[k]; });
     }
   }
 

@@ -16,11 +16,11 @@ void gradients(const Group<V>& group, Function& function, V g, Verdict<V> verdic
   const auto slopes = function.slopes();
   group.each_chunk([&](int64_t first, int count) {
     const auto* const terms = function.terms(first, count);
-    V *const a = toward_p.buffer(), *const b = toward_q.buffer();
+    const Span<V> a = toward_p.span(first, count), b = toward_q.span(first, count);
     for (int i = 0; i < count; ++i) {
       const Slopes<V> s = slopes(terms[i]);
-      a[i] = verdict(g * s.toward_p);
-      if constexpr (Function::kHasQ) b[i] = verdict(g * s.toward_q);
+      a.set(i, verdict(g * s.toward_p));
+      if constexpr (Function::kHasQ) b.set(i, verdict(g * s.toward_q));
     }
     toward_p.flush(first, count), toward_q.flush(first, count);
   });
@@ -59,11 +59,12 @@ void second_order(const Group<V>& group, Function& function, V g, Verdict<V> ver
   group.each_chunk([&](int64_t first, int count) {
     const auto* const terms = function.terms(first, count);
     const Span<V> u = at_p.read(first, count, 0), v = at_q.read(first, count, 0);
+    const Span<V> to_p = toward_p.span(first, count), to_q = toward_q.span(first, count);
     for (int i = 0; i < count; ++i) {
       const Slopes<V> s = slopes_of(terms[i]);
       const V a = u[i] - sums[0], b = has_q * (v[i] - sums[1]), flow = s.coupling * (a - b);
-      toward_p.buffer()[i] = verdict(g * (s.toward_p * a + flow - s.p * (sums[2] + flows)));
-      toward_q.buffer()[i] = verdict(g * (s.toward_q * b - flow - s.q * (sums[3] - flows)));
+      to_p.set(i, verdict(g * (s.toward_p * a + flow - s.p * (sums[2] + flows))));
+      to_q.set(i, verdict(g * (s.toward_q * b - flow - s.q * (sums[3] - flows))));
     }
     toward_p.flush(first, count), toward_q.flush(first, count);
   });

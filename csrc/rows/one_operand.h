@@ -22,7 +22,7 @@ class Softmax {
     group.each_chunk([&](int64_t first, int count) {
       const Span<V> x = read(first, count);
       Peak<V> peak = peak_;
-      for (int i = 0; i < count; ++i) peak.include(x[i], 0);
+      for (int i = 0; i < count; ++i) peak.include(x[i]);
       peak_ = peak;
     });
     peak_.finish(group);
@@ -60,6 +60,7 @@ class Softmax {
     Terms* const terms = cache_.to_fill(first);
     const V shift = -peak_.logit;
     for (int i = 0; i < count; ++i) {
+      x.prefetch(i);
       const Pair<V> logit = exact_sum(x[i], shift);
       terms[i] = {weight_of(logit, V(kHeadroom)).value(), larger(logit.hi, negligible_logit<V>())};
     }

@@ -89,19 +89,21 @@ class Comparison {
 
  private:
   void find_peaks() {
-    V masks_more = 0;
+    V masks_more = -infinity<V>();  // p's highest logit among the classes that q masks
     group_.each_chunk([&](int64_t first, int count) {
       const Span<V> p = p_.read(first, count, -INFINITY), q = q_.read(first, count, -INFINITY);
+      // In two loops, so that each keeps its vectors in registers.
       Peak<V> a = peak_p_, b = peak_q_;
+      for (int i = 0; i < count; ++i) a.include(p[i], q[i]);
       V more = masks_more;
       for (int i = 0; i < count; ++i) {
-        a.include(p[i], q[i]), b.include(q[i], p[i]);
-        more = pick(all(q[i] == -infinity<V>(), p[i] > q[i]), V(1), more);
+        b.include(q[i], p[i]);
+        more = larger(pick(q[i] == -infinity<V>(), p[i], -infinity<V>()), more);
       }
       peak_p_ = a, peak_q_ = b, masks_more = more;
     });
     peak_p_.finish(group_), peak_q_.finish(group_);
-    q_masks_more_ = group_.highest(masks_more) > 0;
+    q_masks_more_ = group_.highest(masks_more) > -infinity<V>();
   }
 
   __attribute__((noinline)) const Terms* fill(int64_t first, int count) {
@@ -109,6 +111,7 @@ class Comparison {
     Terms* const terms = cache_.to_fill(first);
     const auto compute = terms_of();
     for (int i = 0; i < count; ++i) {
+      p.prefetch(i), q.prefetch(i);
       // Masked classes often are all but a few.
       const bool masked = everywhere(larger(p[i], q[i]) == -infinity<V>());
       terms[i] = masked ? Terms{0, 0, infinity<V>(), 0} : compute(p[i], q[i]);

@@ -47,22 +47,26 @@ PN_FUNCTION Weight<V> weight_of(Pair<V> logit, V headroom) {
 // A row's highest logit, and the other operand's logit for that class.
 template <class V>
 struct Peak {
-  V logit = -infinity<V>(), other = -infinity<V>(), has_nan = 0;
+  V logit = -infinity<V>(), other = -infinity<V>();
+  typename V::Mask has_nan = 0;
 
+  PN_FUNCTION void include(V own) {
+    logit = larger(own, logit);
+    has_nan = any(has_nan, is_nan(own));
+  }
   PN_FUNCTION void include(V own, V others) {
     other = pick(own > logit, others, other);
-    logit = larger(own, logit);
-    has_nan = pick(is_nan(own), V(1), has_nan);
+    include(own);
   }
   void finish(const Group<V>& group) {
     const V highest = group.highest(logit);
     other = group.highest(pick(logit == highest, other, -infinity<V>()));
     logit = highest;
-    has_nan = group.highest(has_nan);
+    has_nan = group.highest(pick(has_nan, V(1), V(0))) > 0;
   }
   // With a NaN or +inf, or with only -inf.
   PN_FUNCTION auto is_undefined() const {
-    return any(has_nan > 0, magnitude(logit) == infinity<V>());
+    return any(has_nan, magnitude(logit) == infinity<V>());
   }
 };
 

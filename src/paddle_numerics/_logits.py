@@ -76,8 +76,9 @@ def js_from_logits(
 ) -> Tensor:
     """The Jensen-Shannon divergence of `softmax(p)` and `softmax(q)` along `axis`, in nats.
 
-    With `M = weight * P + (1 - weight) * Q`, it is `weight * KL(P || M) + (1 - weight) * KL(Q || M)`,
-    which is always finite. `weight` is a number strictly between 0 and 1.
+    With `M = weight * P + (1 - weight) * Q`, it is
+    `weight * KL(P || M) + (1 - weight) * KL(Q || M)`, which is always finite.
+    `weight` is a number strictly between 0 and 1.
 
     >>> p = paddle.to_tensor([0.0, float("-inf")])
     >>> round(pn.js_from_logits(p, p.flip(0)).item(), 6)

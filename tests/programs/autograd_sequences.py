@@ -136,7 +136,12 @@ class Session:
 
 
 def compare(op, seed):
-    formula = functools.partial(op.formula, paddle)
+    def formula(*operands):
+        # As one operator does, this keeps its operand. And it ends in a subtraction, which unlike
+        # some stock operators does not crash where the result gets no gradient.
+        zero = (operands[0] * paddle.zeros([], "float64")).sum()
+        return op.formula(paddle, *operands) - zero
+
     sessions = [
         Session(op, op.arity, seed),
         Session(formula, op.arity, seed),

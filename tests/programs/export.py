@@ -9,10 +9,11 @@ import paddle2onnx
 from paddle.static import InputSpec
 
 import paddle_numerics as pn
+from tests.logit_table import LOGIT_TABLE
 from tests.table import TABLE
 
 folder = Path(sys.argv[1])
-UNARY = {op.name for op in TABLE if op.arity == 1} | {"number", "outer"}
+UNARY = {op.name for op in (*TABLE, *LOGIT_TABLE) if op.arity == 1} | {"number", "outer"}
 
 
 class Unary(paddle.nn.Layer):
@@ -59,6 +60,11 @@ for dtype in ("float32", "float64"):
         save_and_convert(f"saved-{name}-{dtype}", name, dtype)
     for name in (*(op.name for op in TABLE if op.exports_to_onnx), "number", "outer"):
         export(f"direct-{name}-{dtype}", name, dtype)
+
+for op in LOGIT_TABLE:
+    save_and_convert(f"saved-{op}-float32", op.name, "float32")
+    for dtype in ("float32", "float64"):
+        export(f"direct-{op}-{dtype}", op.name, dtype)
 
 # paddle.onnx.export prints any error and then raises SystemExit.
 for name in (*(op.name for op in TABLE if not op.exports_to_onnx), "native"):

@@ -81,6 +81,37 @@ def sharded(backend):
         )
 
 
+def logits():
+    p, q = (
+        np.exp(counts) / np.exp(counts).sum(1, keepdims=True),
+        rates / rates.sum(1, keepdims=True),
+    )
+    x, y = distribute(counts, ROWS), distribute(np.log(rates), ROWS)
+    result = pn.kl_from_logits(x, y)
+    assert_sharded(result, (p * np.log(p / q)).sum(1))
+    result.backward(distribute(np.ones(4, "f4"), ROWS, grad=False))
+    assert_sharded(y.grad, q - p)
+    assert_sharded(pn.log_softmax(x), np.log(p))
+    assert_sharded(pn.entropy_from_logits(x), -(p * np.log(p)).sum(1))
+    mixture = (p + q) / 2
+    assert_sharded(
+        pn.js_from_logits(x, y), (p * np.log(p / mixture) + q * np.log(q / mixture)).sum(1) / 2
+    )
+
+    # Sharded over the classes.
+    x, y = (distribute(np.ascontiguousarray(z.T), [dist.Shard(1)]) for z in (counts, np.log(rates)))
+    p, q = (
+        np.exp(counts.T) / np.exp(counts.T).sum(1, keepdims=True),
+        rates.T / rates.T.sum(1, keepdims=True),
+    )
+    result = pn.kl_from_logits(x, y)
+    result.backward()
+    for found, expected in [(result, (p * np.log(p / q)).sum(1)), (y.grad, q - p)]:
+        np.testing.assert_allclose(
+            dist.reshard(found, mesh, WHOLE)._local_value(), expected, 1e-5, 1e-6
+        )
+
+
 def partial_sums_are_completed_first():
     columns, rows = (
         distribute(rates.T, [dist.Shard(1)], grad=False),
@@ -109,6 +140,7 @@ for backend in ("native", "portable"):
         print(backend, flush=True)
         data_parallel()
         sharded(backend)
+        logits()
         partial_sums_are_completed_first()
         second_order_is_right_or_raises(backend)
 dist.barrier()

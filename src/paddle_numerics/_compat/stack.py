@@ -1,4 +1,4 @@
-"""What only the Python stack tells about autograd. If a name is gone, each answer is the safe one."""
+"""What only the Python stack tells about autograd. If a name is gone, the answers are safe."""
 
 import collections
 import sys

@@ -85,6 +85,8 @@ def is_native(mode: Mode, device: str, operands: Sequence[paddle.Tensor] = ()) -
     if _any_block_entered and operands:
         constant = operands[0].stop_gradient and operands[-1].stop_gradient
         name = name if constant or not paddle.is_grad_enabled() else as_first_computed(name)
+    if mode is DYNAMIC and device == "cpu" and name in ("auto", "native") and libraries.adapter.loaded:
+        return True
     if name == "native":
         _require_native(mode, device)
         return True
@@ -94,8 +96,6 @@ def is_native(mode: Mode, device: str, operands: Sequence[paddle.Tensor] = ()) -
         return False
     if device != "cpu":
         return device.startswith("gpu") and cuda.is_proven(device)
-    if libraries.adapter.loaded:
-        return True
     obstacle = libraries.adapter.obstacle()
     if obstacle and libraries.PLATFORM_HAS_KERNELS and _warning_ticket.acquire(blocking=False):
         message = f"paddle-numerics is using its slower portable path: {obstacle}."

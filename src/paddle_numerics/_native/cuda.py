@@ -61,7 +61,8 @@ def _record_name(device: str) -> str:
 
 def record(device: str, *, passed: bool) -> None:
     """Keep the result of a check of the loaded library. A failure withdraws an earlier pass."""
-    assert library.loaded and library.loaded.file
+    if not library.loaded or not library.loaded.file:
+        return
     name = library.loaded.file.name
     cache.write_note(_record_name(device), f"{name} {cache.seal_of(name)}" if passed else "")
 

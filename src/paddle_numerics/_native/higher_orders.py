@@ -14,6 +14,8 @@ from .._compat import private
 from .._compat.autocast import without_autocast
 from .._compat.convert import widen
 
+_ALIASES = {1: "pn_alias1", 2: "pn_alias2"}
+
 
 def once_differentiable(x: Tensor) -> Tensor:
     """`x`, by way of an operator that a graph refuses to differentiate twice."""
@@ -96,11 +98,11 @@ class _ThirdOrderGuard:
 
 def _with_its_history(gradient: Tensor | None) -> Tensor | None:
     """What a later pass sends through an alias loses its history there, and gets it back here."""
-    return None if gradient is None else private.run_operator("pn_original", gradient.detach())[0]
+    return None if gradient is None else _alias(gradient.detach())[0]
 
 
 def _alias(*tensors: Tensor) -> list[Tensor]:
-    results: list[Tensor] = private.run_operator(f"pn_alias{len(tensors)}", *tensors)
+    results: list[Tensor] = private.run_operator(_ALIASES[len(tensors)], *tensors)
     return results
 
 

@@ -105,5 +105,5 @@ def apply(
     for index, incoming_of in zip(wanted, (collapse, lambda g: -collapse(g)), strict=False):
         copies[index].register_hook(hook(index, incoming_of))
     first, *second = (deliver(collapse(copies[i])) for i in wanted)
-    joined = first - (second[0] if second else number(first, 0.0))
+    joined = first - (second[0] if second else first.detach())
     return narrowed(_overwritten(joined, value), operands[0])

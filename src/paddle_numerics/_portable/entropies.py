@@ -19,6 +19,7 @@ from .primitives import (
     negated,
     number,
     polynomial,
+    reusing,
     unless,
     where,
 )
@@ -29,18 +30,20 @@ class Entr(SumOfLogs):
 
     def __init__(self, mode: Mode, x: Tensor) -> None:
         self._x, self._outside = x, is_outside(x)
-        log = paddle.log(extended(mode, where(self._outside, 1.0, x)))
-        self._minus_log = negated(narrowed(log, x))
+        self._log = narrowed(reusing(extended(mode, where(self._outside, 1.0, x)), "log"), x)
 
     def _is_edge(self) -> Tensor:
         return self._outside
 
     def value(self) -> Tensor:
-        edge = infinities(self._x, None, self._outside & is_nonzero(self._x))
-        return where(self._outside, edge, self._x * self._minus_log)
+        x = self._x
+        largest = where(self._outside & is_nonzero(x), -format_of(x).max, paddle.zeros_like(x))
+        edge = reusing(largest, "add", largest)
+        return where(self._outside, edge, reusing(negated(self._log), "multiply", x))
 
     def slope(self, index: int) -> Slope:
-        return Slope(where(self._outside, 0.0, self._minus_log - number(self._x, 1.0)))
+        inside = paddle.logical_not(self._outside).astype(self._x.dtype)
+        return Slope(reusing(reusing(inside, "add", self._log), "multiply", number(inside, -1.0)))
 
 
 class _Divergence(SumOfLogs):
@@ -64,7 +67,7 @@ class _Divergence(SumOfLogs):
     def _extended_ratio(self, a: Tensor, b: Tensor) -> Tensor | None:
         """`a / b` with bits to spare, if there is a dtype for that."""
         wide = extended(self._mode, a)
-        return None if wide is a else wide / extended(self._mode, b)
+        return None if wide is a else reusing(wide, "divide", extended(self._mode, b))
 
     def _edges(self) -> tuple[Tensor, Tensor]:
         """Where y is +inf beside a positive x; and where x is infinite too."""
@@ -77,15 +80,15 @@ class RelEntr(_Divergence):
     def value(self) -> Tensor:
         x, y = self._inside()
         ratio = self._extended_ratio(x, y)
-        self._log = log_ratio(x, y) if ratio is None else narrowed(paddle.log(ratio), x)
+        self._log = log_ratio(x, y) if ratio is None else narrowed(reusing(ratio, "log"), x)
         del y, ratio
         dwarfed, both = self._edges()
         edge = infinities(x, unless(self._outside, self._masked | dwarfed) | both, dwarfed)
-        return where(self._outside, edge, x * self._log)
+        return where(self._outside, edge, reusing(x, "multiply", self._log))
 
     def slope(self, index: int) -> Slope:
         if index == 0:
-            return Slope(where(self._outside, 0.0, self._log + number(self._log, 1.0)))
+            return Slope(reusing(paddle.logical_not(self._outside).astype(self._log.dtype), "add", self._log))
         x, y = self._operands
         return quotient(negated(where(self._outside, 0.0, x)), where(self._outside, 1.0, y))
 
@@ -101,10 +104,9 @@ class KlDiv(_Divergence):
             # The terms are of one rounded ratio, so that they cancel as they should.
             log = paddle.log(ratio)
             self._log = negated(narrowed(log, x))
-            ratio = ratio - number(ratio, 1.0)
-            ratio = ratio - log
+            ratio = reusing(reusing(ratio, "subtract", number(ratio, 1.0)), "subtract", log)
             del log
-            inside = narrowed(ratio * extended(self._mode, x), x)
+            inside = narrowed(reusing(ratio, "multiply", extended(self._mode, x)), x)
             del ratio
         infinite = unless(self._outside, self._masked)
         inside = where(infinite, infinities(x, infinite, self._edges()[1]), inside)

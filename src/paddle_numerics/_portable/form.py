@@ -23,6 +23,7 @@ from .primitives import (
     is_zero,
     number,
     plus_zero,
+    reusing,
     unless,
     where,
 )
@@ -43,14 +44,15 @@ def quotient(a: Tensor, b: Tensor, undefined: Tensor | None = None) -> Slope:
     # Where `a` is extreme and `b` does not make it more so, both are moved by one power of two.
     half_range = -format_of(a).min_exponent // 2
     limit, shift = 2.0 ** (half_range - 3), 2.0 ** (half_range + 12)
-    size, above_one = a.abs(), b.abs() > number(b, 1.0)
+    above_one, size = b.abs() > number(b, 1.0), a.abs()
     huge, tiny = (
         (size > number(a, limit)) & above_one,
         unless(size < number(a, 1 / limit), above_one),
     )
     del size
-    scale = where(huge, 1 / shift, where(tiny, shift, paddle.ones_like(a)))
-    return Slope(a * scale, b * scale, undefined)
+    scale = where(tiny, shift, paddle.ones_like(a))
+    scale = where(huge, 1 / shift, scale)
+    return Slope(a * scale, reusing(scale, "multiply", b), undefined)
 
 
 class Form(abc.ABC):
@@ -85,7 +87,7 @@ class Form(abc.ABC):
         result = incoming * factor
         del factor
         if divisor is not None:
-            result = result / divisor
+            result = reusing(result, "divide", divisor)
         del divisor
         return result if undefined is None else where(is_nonzero(incoming) | undefined, result, 0.0)
 

@@ -39,6 +39,12 @@ def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     return paddle.where(condition, a, b)
 
 
+def reusing(scratch: Tensor, method: str, *others: Tensor) -> Tensor:
+    """`scratch.method(*others)`, in place if possible: fresh memory costs more than a pass."""
+    in_place = paddle.in_dynamic_mode() and not any(x.is_dist() for x in (scratch, *others))
+    return getattr(scratch, f"{method}_" if in_place else method)(*others)
+
+
 def negated(x: Tensor) -> Tensor:
     return x * number(x, -1.0)
 
@@ -61,16 +67,12 @@ def is_outside(x: Tensor, bound: float = 0.0) -> Tensor:
     return (x <= number(x, bound)) | paddle.isinf(x)
 
 
-def infinities(like: Tensor, positive: Tensor | None, negative: Tensor | None) -> Tensor:
+def infinities(like: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     """+inf, -inf, NaN or +0: where only `positive`, only `negative`, both or neither holds."""
 
-    def infinite(condition: Tensor | None) -> Tensor:
-        if condition is None:
-            return number(like, 0.0)
-        largest = condition.astype(like.dtype) * number(like, format_of(like).max)
-        return largest + largest
-
-    return infinite(positive) - infinite(negative)
+    # 1 / 0, -1 / 0, 0 / 0 or 0 / 1.
+    sign = reusing(positive.astype(like.dtype), "subtract", negative.astype(like.dtype))
+    return reusing(sign, "divide", paddle.logical_not(positive | negative).astype(like.dtype))
 
 
 def extended(mode: Mode, x: Tensor) -> Tensor:
@@ -129,12 +131,9 @@ def elementwise(
 
 def polynomial(z: Tensor, coefficients: Sequence[float]) -> Tensor:
     """From the constant term up, for a `z` without history."""
-    total = z * number(z, coefficients[-1])
-    for i, coefficient in enumerate(reversed(coefficients[:-1])):
-        if paddle.in_dynamic_mode() and not z.is_dist():  # in place, to save memory
-            total = (total.multiply_(z) if i else total).add_(number(z, coefficient))
-        else:
-            total = (total * z if i else total) + number(z, coefficient)
+    total = filled(z, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = reusing(reusing(total, "multiply", z), "add", number(z, coefficient))
     return total
 
 
@@ -144,6 +143,6 @@ def plus_zero(value: Tensor, zero: Tensor) -> Tensor:
 
 
 def amplified(zero: Tensor, condition: Tensor) -> Tensor:
-    """`zero` again. Where `condition` holds, any gradient but 0 becomes infinite on its way back."""
+    """`zero` again. Where `condition` holds, any gradient but 0 comes back infinite."""
     factor = where(condition, format_of(zero).max, paddle.ones_like(zero))
     return zero * factor * factor * factor

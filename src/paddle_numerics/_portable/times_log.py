@@ -8,7 +8,7 @@ from .._compat.mode import Mode
 from .complex_times_log import complex_times_log
 from .form import Slope, quotient
 from .logarithm import SumOfLogs, log1p
-from .primitives import extended, is_outside, is_zero, narrowed, number, unless, where
+from .primitives import extended, is_outside, is_zero, narrowed, number, reusing, unless, where
 
 
 class _Xlogy(SumOfLogs):
@@ -19,7 +19,7 @@ class _Xlogy(SumOfLogs):
         self._singular = is_outside(y, 0.0 - self.OFFSET)
         self._x_is_zero = is_zero(x)
         harmless = extended(mode, self._harmless_y())
-        harmless = log1p(harmless) if self.OFFSET else paddle.log(harmless)
+        harmless = log1p(harmless) if self.OFFSET else reusing(harmless, "log")
         self._log = narrowed(harmless, x)
 
     def _harmless_y(self) -> Tensor:

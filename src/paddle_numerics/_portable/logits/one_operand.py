@@ -11,7 +11,7 @@ from .. import custom
 from ..logarithm import log1p
 from ..primitives import amplified, extended, infinities, is_nonzero, narrowed, number, where
 from .row_form import RowForm, any_of, change_of, each_class, once_differentiable, total
-from .softmax import HEADROOM, Softmax
+from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
 
 class _OneSoftmax(RowForm):
@@ -27,6 +27,7 @@ class _OneSoftmax(RowForm):
         self._share = one / (one + self._rest)
         self._log_sum = narrowed(log1p(extended(mode, self._rest)), x)
 
+    @once_in_a_graph
     def _weights(self) -> Tensor:
         return self._softmax.weights(number(self._softmax.top, HEADROOM))
 
@@ -87,7 +88,7 @@ class LogSoftmax(_OneSoftmax):
 def live_softmax(x: Tensor) -> tuple[Tensor, Tensor]:
     """In dynamic mode: probabilities, and logarithms that are 0 where those are."""
     log = LogSoftmax.apply(DYNAMIC, [x], -1, True)
-    negligible = log.detach() < number(x, math.log(format_of(x).min_normal) + 1)
+    negligible = log.detach() < number(x, log_of_least(x))
     finite = where(negligible, 0.0, log)
     return where(negligible, 0.0, paddle.exp(finite)), finite
 

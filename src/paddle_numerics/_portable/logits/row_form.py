@@ -38,12 +38,12 @@ def change_of(x: Tensor, point: Tensor) -> Tensor:
 
 
 def once_differentiable(zero: Tensor) -> Tensor:
-    """In a graph: `zero`. Paddle has no second derivative of sinh, even in prim mode, and raises."""
+    """In a graph: `zero`. Paddle refuses to differentiate sinh twice, even in prim mode."""
     return paddle.sinh(zero)
 
 
 def _with_classes_of(p: Tensor, q: Tensor) -> Tensor:
-    """`q`; but a graph that finds the two to differ in their classes fails, and does not broadcast."""
+    """`q`; but a graph that finds other classes in it fails, where it would broadcast."""
     if -1 not in (p.shape[-1], q.shape[-1]):
         return q
     return q.reshape(paddle.concat([*[paddle.shape(q)[:-1]] * (q.ndim > 1), paddle.shape(p)[-1:]]))

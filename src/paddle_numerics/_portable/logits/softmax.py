@@ -1,6 +1,9 @@
 """The weights of a softmax. Paddle's own softmax clips, and its exp never gives an exact 0."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import paddle
 from paddle import Tensor
@@ -12,10 +15,31 @@ from .row_form import any_of, highest
 # Weights are multiplied by e to this power, so that those of very improbable classes stay normal.
 HEADROOM = 20.0
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
-def exp_or_zero(x: Tensor) -> Tensor:
-    negligible = x < number(x, math.log(format_of(x).min_normal) + 1)
-    return where(negligible, 0.0, paddle.exp(x))
+
+def once_in_a_graph(method: _Method) -> _Method:
+    """Dynamic mode computes a large tensor anew, to save memory. That would only bloat a graph."""
+
+    @functools.wraps(method)
+    def wrapper(self: object, *tensors: Tensor) -> Any:
+        if paddle.in_dynamic_mode():
+            return method(self, *tensors)
+        known, key = vars(self).setdefault("_known", {}), (method, *map(id, tensors))
+        if key not in known:
+            known[key] = method(self, *tensors), tensors  # which keeps their ids in use
+        return known[key][0]
+
+    return cast("_Method", wrapper)
+
+
+def log_of_least(like: Tensor) -> float:
+    """Below this, Paddle's exp is not to be trusted."""
+    return math.log(format_of(like).min_normal) + 1
+
+
+def _exp_or_zero(x: Tensor) -> Tensor:
+    return where(x < number(x, log_of_least(x)), 0.0, paddle.exp(x))
 
 
 class Softmax:
@@ -26,15 +50,22 @@ class Softmax:
     def is_highest(self) -> Tensor:
         return self.logits >= self.top
 
+    @once_in_a_graph
     def half_logits(self) -> Tensor:
         """Relative to the highest. The whole difference of two finite logits may overflow."""
         half = number(self.top, 0.5)
         return self.logits * half - self.top * half
 
+    def is_negligible(self) -> Tensor:
+        """Where even the root of a weight is 0."""
+        return self.half_logits() < number(self.top, log_of_least(self.top) - HEADROOM / 2)
+
+    @once_in_a_graph
     def root(self, headroom: Tensor) -> Tensor:
         """Of each weight: a product with it may matter where the weight itself would underflow."""
-        return exp_or_zero(self.half_logits() + headroom * number(headroom, 0.5))
+        return _exp_or_zero(self.half_logits() + headroom * number(headroom, 0.5))
 
+    @once_in_a_graph
     def weights(self, headroom: Tensor) -> Tensor:
         root = self.root(headroom)
         return root * root

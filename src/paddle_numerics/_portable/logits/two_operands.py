@@ -21,7 +21,7 @@ from ..primitives import (
 )
 from .one_operand import LogSoftmax, live_softmax
 from .row_form import RowForm, any_of, each_class, highest, total
-from .softmax import HEADROOM, Softmax
+from .softmax import HEADROOM, Softmax, once_in_a_graph
 
 
 def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,20 +38,24 @@ def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
     return rounded, a + b
 
 
+def _headroom_for(u: Tensor) -> Tensor:
+    """None for a row in which a product with u would then overflow."""
+    spread = highest(u.abs())
+    return where(spread < number(u, 1e18), HEADROOM, paddle.zeros_like(spread))
+
+
 class _Comparison(RowForm):
     """log Q - log P = u - c, where u is a class's difference of logits less the pivot's."""
 
     def __init__(self, mode: Mode, p: Tensor, q: Tensor) -> None:
         self._mode, self._p, self._q = mode, Softmax(p), Softmax(q)
         self.undefined = self._p.undefined | self._q.undefined
+        self._is_negligible = self._p.is_negligible()
         self._q_at_highest = highest(where(self._p.is_highest(), q, -format_of(q).max))
         is_close = self._q_at_highest >= self._q.top - number(q, 1.0)
         self._pivot = where(is_close, self._q_at_highest, self._q.top)
 
-        # A product with a huge u would overflow with headroom.
-        self._headroom = paddle.zeros_like(self._pivot)
-        spread = highest(self._quarter_u(self._pivot).abs())
-        self._headroom = where(spread < number(q, 1e18), HEADROOM, self._headroom)
+        self._headroom = _headroom_for(self._quarter_u(self._pivot))
         self._sum = total(self._p.weights(self._headroom))
         self._ratio = self._sum / total(self._q.weights(self._headroom))
 
@@ -65,23 +69,26 @@ class _Comparison(RowForm):
     def _log(self, x: Tensor) -> Tensor:
         return narrowed(paddle.log(extended(self._mode, x)), x)
 
+    @once_in_a_graph
     def _quarter_u(self, pivot: Tensor) -> Tensor:
-        """0 where the weight of p is."""
+        """0 where the weight of p is negligible."""
         rounded, error = _quarter_difference(self._q.logits, self._p.logits)
         at_pivot, error_at_pivot = _quarter_difference(pivot, self._p.top)
         rounded = rounded - at_pivot
         error = error - error_at_pivot
         rounded = rounded + error
         del error
-        return where(is_nonzero(self._p.root(self._headroom)), rounded, 0.0)
+        return where(self._is_negligible, 0.0, rounded)
 
+    @once_in_a_graph
     def _near(self, c: Tensor) -> tuple[Tensor, Tensor]:
         """Where |u - c| is at most 1; and there, u - c."""
         quarter = self._quarter_u(self._pivot) - c * number(c, 0.25)
-        near = (quarter.abs() <= number(c, 0.25)) & is_nonzero(self._p.root(self._headroom))
-        near = unless(near, paddle.isinf(self._q.logits))
+        near = quarter.abs() <= number(c, 0.25)
+        near = unless(near, self._is_negligible | paddle.isinf(self._q.logits))
         return near, where(near, quarter, 0.0) * number(c, 4.0)
 
+    @once_in_a_graph
     def _difference(self, c: Tensor, ratio: Tensor) -> Tensor:
         """The weights of p times expm1(u - c). Those of q times `ratio` are the same plus them."""
         near, d = self._near(c)
@@ -113,16 +120,14 @@ class Kl(_Comparison):
         if (layout := self.result_format).width == 16:  # half a step beyond the largest number
             limit = layout.max + 2.0 ** (-layout.min_exponent - layout.fraction_bits)
             self.flat = self.flat | (value >= number(value, limit))
-        return where(self.flat, infinities(value, self.flat, None), value)
+        return where(self.flat, infinities(value, self.flat, paddle.zeros_like(self.flat)), value)
 
     def _slope(self, index: int) -> Tensor:
         if index == 1:
             return self._difference(self._c, self._ratio) / self._sum
         # P (mean of u - u), with p's highest class as the pivot however far q's is from it.
         quarter = self._quarter_u(self._q_at_highest)
-        spread = highest(quarter.abs())
-        headroom = where(spread < number(spread, 1e18), HEADROOM, paddle.zeros_like(spread))
-        root = self._p.root(headroom)
+        root = self._p.root(_headroom_for(quarter))
         share = number(root, 1.0) / total(root * root)
         quarter = quarter * root
         mean = total(quarter * (root * share))
@@ -143,8 +148,9 @@ class Js(_Comparison):
         super().__init__(mode, p, q)
         self._shares = weight, 1 - weight
 
+    @once_in_a_graph
     def _sides(self) -> tuple[list[tuple[Tensor, Tensor, Tensor]], Tensor]:
-        """For each operand: its weights, the other's, and its excess over M, all over M. And M."""
+        """Each operand's weights, the other's, and its excess over M, all over M; and M."""
         p, q = self._p.weights(self._headroom), self._q.weights(self._headroom) * self._ratio
         w, rest = (number(p, share) for share in self._shares)
         mean = w * p + rest * q
@@ -181,7 +187,7 @@ class Js(_Comparison):
         sides, mean = self._sides()
         own, other, excess = sides[index]
         share, other_share = number(own, self._shares[index]), number(own, self._shares[1 - index])
-        # log(P / M), or log(w P / M) if that is nearer 0 at the highest class; less its value there.
+        # log(P / M), or log(w P / M) if that is nearer 0 at the highest class; less that value.
         is_highest = (self._p, self._q)[index].is_highest()
         at_highest = highest(where(is_highest, own, 0.0))
         apart = each_class(share * at_highest * at_highest > number(own, 1.0), own)

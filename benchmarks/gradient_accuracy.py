@@ -1,0 +1,60 @@
+"""The largest errors of our first and second derivatives."""
+
+import itertools
+
+import numpy as np
+from tqdm import tqdm
+
+import paddle_numerics as pn
+from tests.arrays import array, finfo
+from tests.derivatives import gradient_errors, second_order_errors
+from tests.modes import dynamic
+from tests.table import TABLE, Row
+
+from . import report
+
+SAMPLES_PER_REGION = 5000
+# The portable path's range of incoming gradients, as a power of two.
+MODERATE = 30
+BOUND = 4
+COLUMNS = [
+    ("native", "first, any incoming"),
+    ("native", "second, any incoming"),
+    ("portable", f"first, incoming 2^±{MODERATE}"),
+    ("portable", "second, all within 2^±20"),
+]
+
+
+def largest_errors(op: Row, dtype: str) -> list[float]:
+    rng, info, operands = np.random.default_rng(0), finfo(dtype), op.hard(dtype, SAMPLES_PER_REGION)
+
+    def incoming(octaves: float, count: int) -> np.ndarray:
+        return array(np.exp2(rng.uniform(-octaves, octaves, count)), dtype)
+
+    def first(operands: list[np.ndarray], octaves: float) -> float:
+        g = incoming(octaves, operands[0].size)
+        return np.max(gradient_errors(op, operands, g, dynamic(op, operands, g)[1:]))
+
+    def second(operands: list[np.ndarray], octaves: float) -> float:
+        g, weight = (incoming(octaves, operands[0].size) for _ in range(2))
+        return np.max(second_order_errors(op, operands, g, weight))
+
+    with np.errstate(all="ignore"):
+        sizes = [*operands, *op.derivatives(*(x.astype("f8") for x in operands))[2:]]
+        moderate = np.all([(x == 0) | (abs(np.log2(abs(x))) < 20) for x in sizes], 0)
+    with pn.backend("native"):
+        found = [first(operands, -info.minexp), second(operands, -info.minexp)]
+    with pn.backend("portable"):
+        return [*found, first(operands, MODERATE), second([x[moderate] for x in operands], 20)]
+
+
+def sweep() -> tuple[str, list[str]]:
+    """The table, and any broken bounds."""
+    cases = list(itertools.product([op for op in TABLE if op.derivatives], ("float32", "float64")))
+    found = {f"{op} {dtype}": largest_errors(op, dtype) for op, dtype in tqdm(cases, "gradients")}
+    rows = [[name, *(f"{error:.2f}" for error in errors)] for name, errors in found.items()]
+    header = ["derivatives, largest error, ULP", *(", ".join(column) for column in COLUMNS)]
+    broken = [
+        f"derivatives of {name}: {errors}" for name, errors in found.items() if max(errors) > BOUND
+    ]
+    return report.table(header, rows), broken

@@ -1,0 +1,88 @@
+"""The errors of the functions of logits, beside the same formulas in PyTorch and JAX."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from tests.arrays import array, finfo
+from tests.logit_table import LOGIT_ROWS, RELATIVE_BOUNDS, hard_pairs, relative_error
+
+from . import report
+from .libraries import JAX, OURS, PORTABLE, TORCH, on_portable
+from .logits import OUR_FUNCTIONS, VOCABULARY, formulas
+
+PLOTTED_CLASSES = VOCABULARY[1]
+CONTESTANTS = [
+    (OURS, OUR_FUNCTIONS),
+    (PORTABLE, {name: on_portable(function) for name, function in OUR_FUNCTIONS.items()}),
+    (TORCH, formulas(torch, torch.log_softmax, masked=True)),
+    (JAX, formulas(jnp, jax.nn.log_softmax, masked=True)),
+]
+
+
+def errors_of(name: str, operands: list[np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The true values, and each library's relative errors."""
+    op = LOGIT_ROWS[OUR_FUNCTIONS[name].__name__]
+    operands = operands[: op.arity]
+    truth = op.oracle(operands, op.incoming(operands))[0]
+
+    def error(library: Any, function: Callable[..., Any]) -> np.ndarray:
+        result = library.to_numpy(function(*map(library.from_numpy, operands)))
+        return relative_error(result.reshape(truth.shape), truth)
+
+    return truth, {library.name: error(library, each[name]) for library, each in CONTESTANTS}
+
+
+def sweep() -> tuple[str, list[str]]:
+    """The table, and any broken bounds."""
+    rows, broken = [], []
+    for name, dtype in tqdm(
+        list(itertools.product(OUR_FUNCTIONS, ("float32", "float64"))), "logits"
+    ):
+        worst = dict.fromkeys((library.name for library, _ in CONTESTANTS), 0.0)
+        for seed, classes in enumerate((2, 10, 10, 70, 1000, PLOTTED_CLASSES)):
+            pairs = hard_pairs(dtype, classes, seed).values()
+            truth, errors = errors_of(name, [np.stack(each) for each in zip(*pairs, strict=True)])
+            normal = abs(truth) >= float(finfo(dtype).smallest_normal)
+            worst = {key: max(worst[key], each[normal].max()) for key, each in errors.items()}
+        rows.append(
+            [
+                f"{name} {dtype}",
+                *(f"{e:.1e}" if e < 1 else "no digit right" for e in worst.values()),
+            ]
+        )
+        for path, library in (("native", OURS), ("portable", PORTABLE)):
+            if worst[library.name] > RELATIVE_BOUNDS[path, dtype]:
+                broken.append(f"{name} {dtype}, {path}: {worst[library.name]}")
+    return report.table(["logits, largest relative error", *worst], rows), broken
+
+
+def plot() -> None:
+    rng, noises = np.random.default_rng(0), np.geomspace(2e-6, 3, 40)
+    # The classes repeat 400 pairs of logits, which keeps the oracle quick.
+    kinds = rng.integers(0, 400, PLOTTED_CLASSES)
+    p = rng.normal(0, 3, (len(noises), 400))
+    q = p + noises[:, None] * rng.normal(size=p.shape)
+    truth, errors = errors_of("KL", [array(z[:, kinds], "float32") for z in (p, q)])
+    figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
+    for (name, each), marker in zip(errors.items(), "os^x", strict=True):
+        axes.loglog(
+            truth,
+            np.maximum(each, 1e-9),
+            marker,
+            markersize=4,
+            label=name,
+            color=report.COLOURS[name],
+        )
+    axes.set(
+        xlabel="The true KL", ylabel="Relative error", title=f"float32, {PLOTTED_CLASSES:,} classes"
+    )
+    axes.legend()
+    figure.savefig(report.DOCS / "kl_accuracy.png", dpi=100)

@@ -1,0 +1,1 @@
+"""`python -m paddle_numerics check`: holds every function to its bounds, on this machine."""

@@ -1,0 +1,203 @@
+"""Runs each function on one path and device, and prints a line of JSON for each dtype.
+
+Usage: python -m paddle_numerics._check.cases BACKEND DEVICE
+"""
+
+import decimal
+import itertools
+import json
+import math
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import paddle
+
+import paddle_numerics as pn
+
+from .._compat.dtypes import FLOATS, FORMATS, HALVES, round_to
+from . import truth
+from .bounds import ELEMENTWISE, EXACT, OF_LOGITS, RELATIVE
+
+# The largest error as a share of its bound, and where it is.
+Finding = tuple[float, str]
+
+
+def _to_bits(values: Any, dtype: str) -> Any:
+    stored = np.array(values, "float32" if dtype == "bfloat16" else dtype)
+    bits = stored.view(f"u{stored.itemsize}")
+    return (bits >> 16).astype("u2") if dtype == "bfloat16" else bits
+
+
+def _from_bits(bits: Any, dtype: str) -> Any:
+    values = (bits.astype("u4") << 16).view("f4") if dtype == "bfloat16" else bits.view(dtype)
+    return values.astype("f8")
+
+
+def _tensor(values: Any, dtype: str) -> paddle.Tensor:
+    bits = _to_bits(values, dtype)
+    return paddle.to_tensor(bits if dtype == "bfloat16" else bits.view(dtype), stop_gradient=False)
+
+
+def _values(tensor: paddle.Tensor, dtype: str) -> Any:
+    stored = tensor.numpy()
+    return _from_bits(stored.view(f"u{stored.itemsize}"), dtype)
+
+
+def _points(dtype: str, count: int) -> list[tuple[float, ...]]:
+    """Edges, and then ordinary numbers: some nearly equal, and some near 1 or near 0."""
+    layout, draw = FORMATS[dtype], random.Random(0).uniform
+    step = 2.0**-layout.fraction_bits
+    sizes = [0.0, layout.min_subnormal, layout.min_normal, 0.5, 1, 1 + step, layout.max, math.inf]
+    edges = [*sizes, -0.0, -0.5, -1, -3, -math.inf, math.nan]
+    ordinary: list[tuple[float, ...]] = []
+    for _ in range(40):
+        x, small = 2 ** draw(-6, 3), draw(-1, 1) * step ** draw(0, 1)
+        ordinary += [(x, 2 ** draw(-12, 12)), (x, x * (1 + small)), (1 + small, 1 - small)]
+        ordinary += [(-x, small), (small, x)]
+    points = [*itertools.product(edges, repeat=count), *(each[:count] for each in ordinary)]
+    return [tuple(round_to(dtype, x) for x in point) for point in points]
+
+
+def _error(found: float, true: Decimal, dtype: str, unit: Callable[[float], float]) -> float:
+    """In multiples of `unit` of the true size. Infinite for a wrong NaN or infinity."""
+    if true.is_nan() or math.isnan(found):
+        return 0 if true.is_nan() and math.isnan(found) else math.inf
+    if true.is_infinite() or math.isinf(found):
+        return 0 if found == round_to(dtype, float(true)) else math.inf
+    return float(abs(Decimal(found) - true) / Decimal(unit(min(float(abs(true)), 1e308))))
+
+
+def _ulp(dtype: str, least: float = 0) -> Callable[[float], float]:
+    layout = FORMATS[dtype]
+    return lambda size: math.ldexp(
+        1, math.frexp(max(size, least, layout.min_normal))[1] - 1 - layout.fraction_bits
+    )
+
+
+def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
+    count, *bounds = ELEMENTWISE[name]
+    points = _points(dtype, count)
+    truths = [getattr(truth, name)(*map(Decimal, point)) for point in points]
+    # Once as they are, and once long enough for the kernels' packed loops and for several blocks.
+    for repeats in (1, 64):
+        tensors = [_tensor(column * repeats, dtype) for column in zip(*points, strict=True)]
+        result = getattr(pn, name)(*tensors)
+        for part, found in enumerate(
+            [result, *paddle.grad(result, tensors, _tensor([1] * len(result), dtype))]
+        ):
+            rows = _values(found, dtype).reshape(repeats, -1)
+            if (
+                not np.array_equal(rows, rows[:1].repeat(repeats, 0), equal_nan=True)
+                and not portable
+            ):
+                yield math.inf, "equal inputs give different results"
+            bound = 4 if part else 0.51 if dtype in HALVES else bounds[portable]
+            # 1 + log passes through 0, and is measured by its larger term.
+            unit = _ulp(dtype, part == 1 and name in ("entr", "rel_entr"))
+            for point, true, each in zip(points, truths, rows[-1].tolist(), strict=True):
+                error = _error(each, true[part], dtype, unit) / bound
+                yield error, f"{'gradient' if part else 'value'} {each} at {point}"
+    if count == 2:  # a broadcast gradient is summed by kernels of its own
+        x, y = _tensor([[0.5, 0.25]] * 300, dtype), _tensor([2.0, 0.5], dtype)
+        result = getattr(pn, name)(x, y)
+        sums = _values(paddle.grad(result, y, _tensor(np.ones((300, 2)), dtype))[0], dtype).tolist()
+        for each, pair in zip(sums, [("0.5", "2"), ("0.25", "0.5")], strict=True):
+            true_sum = 300 * getattr(truth, name)(*map(Decimal, pair))[2]
+            yield (
+                _error(each, true_sum, dtype, _ulp(dtype)) / (300 if portable else 4),
+                f"summed gradient {each}",
+            )
+
+
+def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
+    points, sign = _points(dtype, EXACT[name]), 1 << (FORMATS[dtype].width - 1)
+
+    def place(x: float) -> int:
+        bits = int(_to_bits(x, dtype))
+        return sign - bits if bits >= sign else bits
+
+    def step(x: float, y: float) -> float:
+        if x == y or math.isnan(x) or math.isnan(y):
+            return y if x == y else math.nan
+        to = place(x) + (1 if y > x else -1)
+        size = float(_from_bits(np.array(abs(to), f"u{sign.bit_length() // 8}"), dtype))
+        return math.copysign(size, to or x)
+
+    def distance(x: float, y: float) -> int:
+        if math.isnan(x) or math.isnan(y):
+            return 0 if math.isnan(x) and math.isnan(y) else 2**63 - 1
+        return min(abs(place(x) - place(y)), 2**63 - 1)
+
+    truths: dict[str, Callable[..., object]] = {
+        "signbit": lambda x: math.copysign(1, x) < 0,
+        "nextafter": step,
+        "spacing": lambda x: step(x, -math.inf if x < 0 else math.inf) - x,
+        "ulp_distance": distance,
+    }
+    result = getattr(pn, name)(*(_tensor(column, dtype) for column in zip(*points, strict=True)))
+    found = _values(result, dtype) if name in ("nextafter", "spacing") else result.numpy()
+    for point, each in zip(points, found.tolist(), strict=True):
+        yield 0 if repr(each) == repr(truths[name](*point)) else math.inf, f"{each} at {point}"
+
+
+def _rows(dtype: str) -> Iterator[Sequence[list[float]]]:
+    gauss = random.Random(0).gauss
+    for classes in (5, 70):
+        base = [gauss(0, 2) for _ in range(classes)]
+        other, near = ([x + gauss(0, noise) for x in base] for noise in (2, 1e-3))
+        masked, peaked = [*base[:3], *[-math.inf] * (classes - 3)], [*base[:-1], 40]
+        for pair in [
+            (base, other),
+            (base, near),
+            (masked, near),
+            (base, masked),
+            (peaked, [x + 100 for x in near]),
+        ]:
+            yield [[round_to(dtype, x) for x in row] for row in pair]
+
+
+def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
+    def unit(part: int, least: float) -> Callable[[float], float]:
+        if dtype in HALVES:
+            return _ulp(dtype, least)
+        bound = RELATIVE[dtype][portable] * (10 if part else 1)
+        return lambda size: bound * max(size, least, FORMATS[dtype].min_normal)
+
+    for number, pair in enumerate(_rows(dtype)):
+        rows = pair[: OF_LOGITS[name]]
+        truths = getattr(truth, name)(*([Decimal(x) for x in row] for row in rows))
+        tensors = [_tensor(row, dtype) for row in rows]
+        result = getattr(pn, name)(*tensors)
+        first = _tensor(np.eye(1, len(truths[0])).reshape(result.shape), dtype)
+        largest = max(float(abs(x)) for gradient in truths[1:] for x in gradient)
+        for part, found in enumerate([result, *paddle.grad(result, tensors, first)]):
+            for each, true in zip(
+                _values(found, dtype).ravel().tolist(), truths[part], strict=True
+            ):
+                error = _error(each, true, dtype, unit(part, largest * (part > 0)))
+                yield error, f"{'gradient' if part else 'value'} {each} in row {number}"
+
+
+def main(backend: Any, device: str) -> None:
+    paddle.set_device(device)
+    checks: list[tuple[Iterable[str], Callable[..., Iterator[Finding]]]] = [
+        (ELEMENTWISE, _check_elementwise),
+        (EXACT, _check_exact),
+        (OF_LOGITS, _check_of_logits),
+    ]
+    with pn.backend(backend), decimal.localcontext(truth.CONTEXT), np.errstate(all="ignore"):
+        for names, check in checks:
+            for name, dtype in itertools.product(names, FLOATS):
+                try:
+                    share, place = max(check(name, dtype, backend == "portable"))
+                except Exception as error:
+                    share, place = math.inf, f"{type(error).__name__}: {str(error).strip()[:300]}"
+                print(json.dumps([name, dtype, share, place]), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
