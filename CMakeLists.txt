@@ -39,8 +39,11 @@ endfunction()
 add_loops(baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_definitions(pn_kernels PRIVATE PN_DISPATCH)
-  # GCC does not interleave the steps of two registers unless it is asked to.
-  set(avx2 -mavx2 -mfma -mf16c "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+  set(avx2 -mavx2 -mfma -mf16c)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Or GCC neither interleaves the steps of two registers, nor keeps structs of them out of memory.
+    list(APPEND avx2 -fschedule-insns -fsched-pressure --param=sra-max-scalarization-size-Ospeed=1024)
+  endif()
   add_loops(avx2 ${avx2})
   add_loops(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
 endif()

@@ -78,7 +78,7 @@ build/venv-%-$(PADDLE)/installed: $(SOURCES)
 # The kernel library alone: no Paddle and no Python.
 
 cmake = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPN_WERROR=ON \
-	-DPN_CHECKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(2) && cmake --build build/$(1) -j 4 -- --no-print-directory
+	-DPN_CHECKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(2) && cmake --build build/$(1) -j 2 -- --no-print-directory
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 

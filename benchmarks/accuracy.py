@@ -194,27 +194,28 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="update docs, plot and worst inputs")
     options = parser.parse_args()
 
+    of_gradients, broken_gradients = gradient_accuracy.sweep()
+    of_logits, broken_logits = logit_accuracy.sweep()
+    print(of_gradients, of_logits, sep="\n\n", flush=True)
     rounds = 1 if options.quick else 20
     cases = [(op, dtype) for op in TABLE if op.bounds for dtype in FLOATS]
     sampled = {(op.name, dtype): sample(op, dtype, rounds) for op, dtype in tqdm(cases, "sampling")}
+    print(sampled_table(sampled), flush=True)
+    if options.write:
+        plot(sampled)
+        logit_accuracy.plot()
     libraries = LIBRARIES if options.exhaust_peers else (OURS,)
     dtypes = () if options.quick else (*HALVES, "float32")
     exhausted = {("xlogy", dtype): exhaust(dtype, libraries) for dtype in dtypes}
 
     count = rounds * TABLE[0].hard("float32", SAMPLES_PER_REGION)[0].size
     heading = f"{report.machine()} Each row of the first table has {count:,} inputs."
-    (of_gradients, broken_gradients), (of_logits, broken_logits) = (
-        gradient_accuracy.sweep(),
-        logit_accuracy.sweep(),
-    )
     text = "\n\n".join(
         [heading, sampled_table(sampled), exhaustive_table(exhausted), of_gradients, of_logits]
     )
-    print(text)
+    print(exhaustive_table(exhausted))
     if options.write:
         report.publish("accuracy.md", text)
-        plot(sampled)
-        logit_accuracy.plot()
         keep_worst_inputs(sampled, exhausted)
     if (
         broken := broken_bounds(sampled)

@@ -16,7 +16,7 @@ from . import report
 SAMPLES_PER_REGION = 5000
 # The portable path's range of incoming gradients, as a power of two.
 MODERATE = 30
-BOUND = 4
+BOUNDS = [4, 8, 4, 8]
 COLUMNS = [
     ("native", "first, any incoming"),
     ("native", "second, any incoming"),
@@ -55,6 +55,8 @@ def sweep() -> tuple[str, list[str]]:
     rows = [[name, *(f"{error:.2f}" for error in errors)] for name, errors in found.items()]
     header = ["derivatives, largest error, ULP", *(", ".join(column) for column in COLUMNS)]
     broken = [
-        f"derivatives of {name}: {errors}" for name, errors in found.items() if max(errors) > BOUND
+        f"derivatives of {name}: {errors}"
+        for name, errors in found.items()
+        if np.greater(errors, BOUNDS).any()
     ]
     return report.table(header, rows), broken

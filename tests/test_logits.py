@@ -67,6 +67,14 @@ def test_long_hard_rows(op, dtype, classes, axis, path):
     op.check(dynamic(functools.partial(op, axis=axis), operands, g), operands, g, path, axis)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_batch_of_long_rows_is_summed_accurately(dtype, path):
+    op, pairs = LOGIT_ROWS["entropy_from_logits"], hard_pairs(dtype, 200_000)
+    operands = [np.stack([pairs[name][0] for name in ("unrelated", "one-hot and near")])]
+    g = op.incoming(operands)
+    op.check(dynamic(op, operands, g), operands, g, path)
+
+
 @pytest.mark.parametrize("noise", [1e-4, pytest.param(1e-2, marks=pytest.mark.slow)])
 def test_a_student_near_its_teacher_over_a_real_vocabulary(noise, path):
     rng = np.random.default_rng(0)

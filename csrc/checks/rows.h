@@ -12,7 +12,8 @@ Array random_logits(const Shape& shape, Generator& generator, bool wild) {
   Array array(shape, sizeof(typename F::Bits), generator.below(3));
   auto* const values = reinterpret_cast<typename F::Bits*>(array.data());
   for (int64_t i = count_of(shape); i-- > 0;) {
-    constexpr typename F::Bits kOdd[] = {F::kNaN, F::kTop, F::kTop - 1, F::kSign | (F::kTop - 1), 1};
+    constexpr
+        typename F::Bits kOdd[] = {F::kNaN, F::kTop, F::kTop - 1, F::kSign | (F::kTop - 1), 1};
     values[i] = narrow<F>(Wide<F>(generator.below(4001) - 2000) / (wild ? 8 : 256));
     if (wild && generator.below(5) == 0) values[i] = F::kSign | F::kTop;
     if (wild && generator.below(300) == 0) values[i] = kOdd[generator.below(std::size(kOdd))];
@@ -76,7 +77,9 @@ inline int check_rows(Generator& generator, uint64_t& checksum) {
   for (int op = 0; op < PN_ROW_OP_COUNT; ++op) {
     for (int order = 0; order <= 2; ++order) {
       for (int round = 0; round < 12; ++round, calls += 4) {
-        const auto call = [=](int dtype) { return pn_rows_call{op, order, dtype, -2, 0.3, {}, {}, {}}; };
+        const auto call = [=](int dtype) {
+          return pn_rows_call{op, order, dtype, -2, 0.3, {}, {}, {}};
+        };
         // The long rounds take too long to have in every dtype.
         check_row_call<Float16>(call(PN_FLOAT16), round + 2, generator, checksum);
         check_row_call<BFloat16>(call(PN_BFLOAT16), round + 2, generator, checksum);

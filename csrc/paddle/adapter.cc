@@ -78,7 +78,8 @@ struct Operator {
 
   static void register_with_paddle() {
     Names flags;
-    if (kKind == PN_DIFFERENTIABLE && kOperands == 2) flags = {"need_x_grad: bool", "need_y_grad: bool"};
+    if (kKind == PN_DIFFERENTIABLE && kOperands == 2)
+      flags = {"need_x_grad: bool", "need_y_grad: bool"};
     const Signature signature(kOperatorNames[kOp], kOperands, flags);
     signature.forward(forward)
         .SetInferShapeFn(infer_shape)

@@ -117,7 +117,8 @@ class Port {
     // Lanes without a row of their own repeat the first.
     rows_ = group.rows;
     side_by_side_ = across_ && rows_ == kLanes;
-    const bool in_order = layout.stride == 1 && layout.rows.rank == 1 && layout.rows.strides[0] == 1;
+    const bool in_order =
+        layout.stride == 1 && layout.rows.rank == 1 && layout.rows.strides[0] == 1;
     for (int lane = 0; lane < (across_ ? kLanes : 1); ++lane) {
       const int64_t row = group.first_row + (lane < rows_ ? lane : 0);
       starts_[lane] = in_order ? row * layout.classes : layout.start_of(row);
@@ -159,7 +160,8 @@ class Port {
     using Bits = typename FormatOf<V>::Bits;
     const uintptr_t size = layout_.dtype < PN_FLOAT32 ? 2 : sizeof(Element);
     const uintptr_t here = uintptr_t(layout_.data) + (starts_[0] + first * kLanes) * size;
-    Bits* const data = is_direct(first, count) ? reinterpret_cast<Bits*>(here) : reinterpret_cast<Bits*>(buffer_);
+    Bits* const data =
+        is_direct(first, count) ? reinterpret_cast<Bits*>(here) : reinterpret_cast<Bits*>(buffer_);
     return {data, here + layout_.classes * (across_ ? kLanes : 1) * size, kLanes * size};
   }
   __attribute__((noinline)) void flush(int64_t first, int count) {
@@ -169,7 +171,8 @@ class Port {
 
  private:
   bool is_direct(int64_t first, int count) const {
-    return is_wanted() && !across_ && layout_.dtype >= PN_FLOAT32 && is_contiguous(first + count - 1);
+    return is_wanted() && !across_ && layout_.dtype >= PN_FLOAT32 &&
+           is_contiguous(first + count - 1);
   }
 
   template <class Visit>
@@ -220,7 +223,8 @@ class Port {
   void scatter(F, int64_t first, int count) {
     auto* const data = reinterpret_cast<typename F::Bits*>(layout_.data);
     int i = 0;
-    for (; i < count && is_contiguous(first + i); ++i) store<F>(data + start_of(first + i), buffer_[i]);
+    for (; i < count && is_contiguous(first + i); ++i)
+      store<F>(data + start_of(first + i), buffer_[i]);
     for (; i < count; ++i) {
       typename F::Bits lanes[kLanes];
       store<F>(lanes, buffer_[i]);

@@ -65,9 +65,7 @@ struct Peak {
     has_nan = group.highest(pick(has_nan, V(1), V(0))) > 0;
   }
   // With a NaN or +inf, or with only -inf.
-  PN_FUNCTION auto is_undefined() const {
-    return any(has_nan, magnitude(logit) == infinity<V>());
-  }
+  PN_FUNCTION auto is_undefined() const { return any(has_nan, magnitude(logit) == infinity<V>()); }
 };
 
 // Gives a whole row's gradient zeros if the row is `idle`, or else NaN if it is undefined.

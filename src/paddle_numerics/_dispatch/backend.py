@@ -85,7 +85,12 @@ def is_native(mode: Mode, device: str, operands: Sequence[paddle.Tensor] = ()) -
     if _any_block_entered and operands:
         constant = operands[0].stop_gradient and operands[-1].stop_gradient
         name = name if constant or not paddle.is_grad_enabled() else as_first_computed(name)
-    if mode is DYNAMIC and device == "cpu" and name in ("auto", "native") and libraries.adapter.loaded:
+    if (
+        mode is DYNAMIC
+        and device == "cpu"
+        and name in ("auto", "native")
+        and libraries.adapter.loaded
+    ):
         return True
     if name == "native":
         _require_native(mode, device)

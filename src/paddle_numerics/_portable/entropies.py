@@ -12,6 +12,7 @@ from .logarithm import SumOfLogs, log_ratio
 from .primitives import (
     extended,
     infinities,
+    is_false,
     is_nonzero,
     is_outside,
     is_zero,
@@ -19,6 +20,7 @@ from .primitives import (
     negated,
     number,
     polynomial,
+    replaced,
     reusing,
     unless,
     where,
@@ -37,12 +39,12 @@ class Entr(SumOfLogs):
 
     def value(self) -> Tensor:
         x = self._x
-        largest = where(self._outside & is_nonzero(x), -format_of(x).max, paddle.zeros_like(x))
+        largest = replaced(paddle.zeros_like(x), self._outside & is_nonzero(x), -format_of(x).max)
         edge = reusing(largest, "add", largest)
         return where(self._outside, edge, reusing(negated(self._log), "multiply", x))
 
     def slope(self, index: int) -> Slope:
-        inside = paddle.logical_not(self._outside).astype(self._x.dtype)
+        inside = is_false(self._outside).astype(self._x.dtype)
         return Slope(reusing(reusing(inside, "add", self._log), "multiply", number(inside, -1.0)))
 
 
@@ -88,9 +90,9 @@ class RelEntr(_Divergence):
 
     def slope(self, index: int) -> Slope:
         if index == 0:
-            return Slope(reusing(paddle.logical_not(self._outside).astype(self._log.dtype), "add", self._log))
+            return Slope(reusing(is_false(self._outside).astype(self._log.dtype), "add", self._log))
         x, y = self._operands
-        return quotient(negated(where(self._outside, 0.0, x)), where(self._outside, 1.0, y))
+        return quotient(replaced(negated(x), self._outside, 0.0), where(self._outside, 1.0, y))
 
 
 class KlDiv(_Divergence):
@@ -110,14 +112,14 @@ class KlDiv(_Divergence):
             del ratio
         infinite = unless(self._outside, self._masked)
         inside = where(infinite, infinities(x, infinite, self._edges()[1]), inside)
-        unmasked = infinite | paddle.logical_not(self._outside)
+        unmasked = infinite | is_false(self._outside)
         return where(unmasked, inside, self._operands[1])
 
     def slope(self, index: int) -> Slope:
         if index == 0:
             return Slope(self._log)
         x, y = self._inside()
-        return quotient(where(self._masked, 1.0, y - x), y)
+        return quotient(replaced(y - x, self._masked, 1.0), y)
 
 
 def _kl_div_without_spare_bits(x: Tensor, y: Tensor, log: Tensor) -> Tensor:

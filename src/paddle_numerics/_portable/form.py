@@ -19,10 +19,12 @@ from . import custom
 from .primitives import (
     amplified,
     elementwise,
+    is_false,
     is_nonzero,
     is_zero,
     number,
     plus_zero,
+    replaced,
     reusing,
     unless,
     where,
@@ -50,8 +52,7 @@ def quotient(a: Tensor, b: Tensor, undefined: Tensor | None = None) -> Slope:
         unless(size < number(a, 1 / limit), above_one),
     )
     del size
-    scale = where(tiny, shift, paddle.ones_like(a))
-    scale = where(huge, 1 / shift, scale)
+    scale = replaced(replaced(paddle.ones_like(a), tiny, shift), huge, 1 / shift)
     return Slope(a * scale, reusing(scale, "multiply", b), undefined)
 
 
@@ -89,13 +90,15 @@ class Form(abc.ABC):
         if divisor is not None:
             result = reusing(result, "divide", divisor)
         del divisor
-        return result if undefined is None else where(is_nonzero(incoming) | undefined, result, 0.0)
+        if undefined is None:
+            return result
+        return replaced(result, is_false(is_nonzero(incoming) | undefined), 0.0)
 
     def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         factor, divisor, _ = self.slope(index)
         slope = factor if divisor is None else factor / divisor
         # A slope that is not finite has no derivatives to speak of, and would turn zeros into NaN.
-        harmful = is_zero(incoming.detach()) & paddle.logical_not(paddle.isfinite(slope))
+        harmful = is_zero(incoming.detach()) & is_false(paddle.isfinite(slope))
         slope = custom.with_value(self.live_slope(index, *operands), where(harmful, 0.0, slope))
         return custom.with_value(incoming * slope, self.gradient(index, incoming.detach()))
 
@@ -118,7 +121,7 @@ def tangent(x: Tensor, point: Tensor, slope: Slope) -> Tensor:
     steep = None
     if undefined is not None:
         # Such a slope is replaced by its sign, or by 0 for a NaN, times three huge numbers.
-        steep = paddle.logical_not(paddle.isfinite(factor))
+        steep = is_false(paddle.isfinite(factor))
         steep = unless(steep if divisor is None else steep | is_zero(divisor), undefined)
         edge, zero = where(steep, factor, 0.0), number(x, 0.0)
         if divisor is not None:

@@ -39,14 +39,30 @@ def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     return paddle.where(condition, a, b)
 
 
+def _can_reuse(*tensors: Tensor) -> bool:
+    return bool(paddle.in_dynamic_mode()) and not any(x.is_dist() for x in tensors)
+
+
 def reusing(scratch: Tensor, method: str, *others: Tensor) -> Tensor:
     """`scratch.method(*others)`, in place if possible: fresh memory costs more than a pass."""
-    in_place = paddle.in_dynamic_mode() and not any(x.is_dist() for x in (scratch, *others))
-    return getattr(scratch, f"{method}_" if in_place else method)(*others)
+    return getattr(scratch, f"{method}_" if _can_reuse(scratch, *others) else method)(*others)
+
+
+def replaced(scratch: Tensor, condition: Tensor, value: float) -> Tensor:
+    """`where(condition, value, scratch)`, in place if possible."""
+    if _can_reuse(scratch, condition) and scratch.ndim and scratch.size:
+        return scratch.masked_fill_(condition, number(scratch, value))
+    return where(condition, value, scratch)
 
 
 def negated(x: Tensor) -> Tensor:
     return x * number(x, -1.0)
+
+
+def is_false(condition: Tensor) -> Tensor:
+    if paddle.in_dynamic_mode():  # on a CPU this is several times as quick as Paddle's negations
+        return condition ^ paddle.ones_like(condition)
+    return paddle.logical_not(condition)
 
 
 def is_nonzero(x: Tensor) -> Tensor:
@@ -55,11 +71,11 @@ def is_nonzero(x: Tensor) -> Tensor:
 
 
 def is_zero(x: Tensor) -> Tensor:
-    return paddle.logical_not(is_nonzero(x))
+    return is_false(is_nonzero(x))
 
 
 def unless(condition: Tensor, exception: Tensor) -> Tensor:
-    return condition & paddle.logical_not(exception)
+    return condition ^ (condition & exception)
 
 
 def is_outside(x: Tensor, bound: float = 0.0) -> Tensor:
@@ -72,7 +88,7 @@ def infinities(like: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
 
     # 1 / 0, -1 / 0, 0 / 0 or 0 / 1.
     sign = reusing(positive.astype(like.dtype), "subtract", negative.astype(like.dtype))
-    return reusing(sign, "divide", paddle.logical_not(positive | negative).astype(like.dtype))
+    return reusing(sign, "divide", is_false(positive | negative).astype(like.dtype))
 
 
 def extended(mode: Mode, x: Tensor) -> Tensor:

@@ -8,7 +8,18 @@ from .._compat.mode import Mode
 from .complex_times_log import complex_times_log
 from .form import Slope, quotient
 from .logarithm import SumOfLogs, log1p
-from .primitives import extended, is_outside, is_zero, narrowed, number, reusing, unless, where
+from .primitives import (
+    extended,
+    is_false,
+    is_outside,
+    is_zero,
+    narrowed,
+    number,
+    replaced,
+    reusing,
+    unless,
+    where,
+)
 
 
 class _Xlogy(SumOfLogs):
@@ -27,10 +38,10 @@ class _Xlogy(SumOfLogs):
         return where(self._x_is_zero & self._singular, 1.0 - self.OFFSET, self._y)
 
     def _is_edge(self) -> Tensor:
-        return self._singular | paddle.logical_not(paddle.isfinite(self._x))
+        return self._singular | is_false(paddle.isfinite(self._x))
 
     def value(self) -> Tensor:
-        return where(unless(self._x_is_zero, paddle.isnan(self._y)), 0.0, self._x * self._log)
+        return replaced(self._x * self._log, unless(self._x_is_zero, paddle.isnan(self._y)), 0.0)
 
     def slope(self, index: int) -> Slope:
         if index == 0:

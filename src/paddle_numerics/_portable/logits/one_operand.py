@@ -10,7 +10,16 @@ from ..._compat.mode import DYNAMIC, Mode
 from .. import custom
 from ..logarithm import log1p
 from ..primitives import amplified, extended, infinities, is_nonzero, narrowed, number, where
-from .row_form import RowForm, any_of, change_of, each_class, once_differentiable, total
+from .row_form import (
+    RowForm,
+    any_of,
+    change_of,
+    each_class,
+    live_total,
+    once_differentiable,
+    total,
+    widest,
+)
 from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
 
@@ -72,14 +81,16 @@ class LogSoftmax(_OneSoftmax):
 
     def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         undefined = each_class(self.undefined, incoming)
-        live = incoming - self._live_slope(0, where(undefined, 0.0, operands[0])) * total(incoming)
+        probabilities = self._live_slope(0, where(undefined, 0.0, operands[0]))
+        live = incoming - probabilities * live_total(incoming)
         return custom.with_value(live, self.gradient(0, incoming.detach()))
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         # Relative to a lone highest class, whose gradient is then minus the sum of the others'.
-        lone, change = self._is_lone_highest(), change_of(x, point)
-        relative = where(lone, 0.0, change - total(where(lone, change, 0.0)))
-        zero = relative - once_differentiable(total(relative * self._regular_slope(0)))
+        lone, change = self._is_lone_highest(), widest(change_of(x, point))
+        relative = where(lone, 0.0, change - live_total(where(lone, change, 0.0)))
+        mean = narrowed(live_total(relative * widest(self._regular_slope(0))), x)
+        zero = narrowed(relative - widest(once_differentiable(mean)), x)
         # A masked class keeps its own gradient, and its result is -inf already.
         zero = zero + where(point < number(x, -format_of(x).max), x, 0.0)
         return amplified(zero, each_class(self.undefined, x))
@@ -112,4 +123,4 @@ class Entropy(_OneSoftmax):
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
         probabilities, log = live_softmax(*operands)
-        return probabilities * (total(probabilities * log) - log)
+        return probabilities * (live_total(probabilities * log) - log)

@@ -11,11 +11,37 @@ from ..._compat.convert import detached, widen
 from ..._compat.dtypes import Format, format_of
 from ..._compat.mode import DYNAMIC, Mode
 from .. import custom
-from ..primitives import amplified, elementwise, infinities, is_nonzero, narrowed, plus_zero, where
+from ..primitives import (
+    amplified,
+    elementwise,
+    extended,
+    infinities,
+    is_nonzero,
+    narrowed,
+    number,
+    plus_zero,
+    reusing,
+    where,
+)
+
+
+def live_total(x: Tensor) -> Tensor:
+    return x.sum(-1, keepdim=True)
+
+
+def widest(x: Tensor) -> Tensor:
+    return extended(DYNAMIC if paddle.in_dynamic_mode() else Mode.TO_STATIC, x)
 
 
 def total(x: Tensor) -> Tensor:
-    return x.sum(-1, keepdim=True)
+    """Paddle's CPU adds a row up one by one, and so loses four digits on a long one."""
+    if (wide := widest(x)) is not x:
+        return narrowed(live_total(wide), x)
+    # Rounded to multiples of a coarse step, the terms add up exactly. What is left is small.
+    size = paddle.minimum(highest(x.abs()), number(x, format_of(x).max / 2**22))
+    shift = size * number(x, 2.0 ** min(20, format_of(x).fraction_bits // 2))
+    coarse = reusing(x + shift, "subtract", shift)
+    return live_total(coarse) + live_total(x - coarse)
 
 
 def highest(x: Tensor) -> Tensor:
@@ -126,7 +152,7 @@ class RowForm(abc.ABC):
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         """In a graph: zeros, with the gradient of the value toward `x`."""
-        zero = total(change_of(x, point) * self._regular_slope(index))
+        zero = live_total(change_of(x, point) * self._regular_slope(index))
         return amplified(once_differentiable(zero), self.undefined)
 
     @staticmethod

@@ -20,7 +20,7 @@ from ..primitives import (
     where,
 )
 from .one_operand import LogSoftmax, live_softmax
-from .row_form import RowForm, any_of, each_class, highest, total
+from .row_form import RowForm, any_of, each_class, highest, live_total, total
 from .softmax import HEADROOM, Softmax, once_in_a_graph
 
 
@@ -140,7 +140,7 @@ class Kl(_Comparison):
             return q - p
         log_q = LogSoftmax.apply(DYNAMIC, operands[1:], -1, True)
         log_ratio = log_p - where(is_nonzero(p.detach()), log_q, 0.0)
-        return p * (log_ratio - total(p * log_ratio))
+        return p * (log_ratio - live_total(p * log_ratio))
 
 
 class Js(_Comparison):
@@ -203,4 +203,4 @@ class Js(_Comparison):
         own, log = ((p, log_p), (q, log_q))[index]
         mean = p * number(p, self._shares[0]) + q * number(p, self._shares[1])
         log = log - any_order.log(where(is_nonzero(mean.detach()), mean, 1.0))
-        return own * (log - total(own * log)) * number(p, self._shares[index])
+        return own * (log - live_total(own * log)) * number(p, self._shares[index])
