@@ -106,15 +106,21 @@ def assert_identical(actual, expected, operands=()):
     _fail_at(~same, actual, expected, operands)
 
 
+def times_two_to(values, exponents):
+    """np.ldexp, which quadruple precision lacks for an array of exponents."""
+    exponents = np.clip(exponents, -2000, 2000)
+    return values * np.ldexp(1.0, exponents // 2) * np.ldexp(1.0, exponents - exponents // 2)
+
+
 def ulp_error(actual, truth):
     """How far `actual` is from a wider `truth`, in ULP. Infinite for a wrong NaN, inf or zero."""
     info, got = finfo(actual.dtype.name), wide(actual).astype(truth.dtype)
     with np.errstate(all="ignore"):
         # An infinity stands for the next power of two, and for everything beyond.
         limit = np.ldexp(wide(1), info.maxexp).astype(truth.dtype)
-        a, b = np.clip(got, -limit, limit), np.clip(truth, -limit, limit)
+        a, b = (np.minimum(np.maximum(x, -limit), limit) for x in (got, truth))
         exponent = np.clip(np.frexp(b)[1] - 1, info.minexp, info.maxexp - 1)
-        error = np.ldexp(abs(a - b), info.nmant - exponent)
+        error = times_two_to(abs(a - b), info.nmant - exponent)
     exact = (truth == 0) | np.isinf(truth)
     wrong = (exact & (got != truth)) | (np.signbit(got) != np.signbit(truth)) | np.isnan(got)
     error = np.where(wrong, np.inf, error)

@@ -14,6 +14,8 @@ from .table import TABLE
 
 # Otherwise SOT runs a graph of fewer than ten operators in dynamic mode.
 os.environ["MIN_GRAPH_SIZE"] = "0"
+# FLAGS_check_nan_inf starts a dozen threads, which would spin on the cores of other tests.
+os.environ["KMP_BLOCKTIME"] = "0"
 
 settings.register_profile(
     "seeded",
@@ -40,15 +42,16 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A graph takes long to trace, so `make test` has most of them in one dtype or one mode."""
+    """A graph takes long to trace, so `make test` has most of them in one dtype, path or mode."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
         mode = getattr(given.get("run"), "__name__", "dynamic")
         float32 = given.get("dtype", "float32") == "float32"
+        usual = float32 and given.get("path", ["native"])[0] == "native"
         if item.path.name == "test_logits.py":
-            rare = mode in ("ast", "sot") or not float32
+            rare = mode != "static" or not (usual or (float32 and "hard_rows" in item.name))
         else:
-            rare = mode in ("ast", "sot") and not float32
+            rare = mode != "static" and not usual
         if mode != "dynamic" and rare:
             item.add_marker(pytest.mark.slow)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import paddle
 
-from .arrays import finfo, numpy, tensor, wide
+from .arrays import finfo, numpy, tensor, times_two_to, wide
 
 
 def sum_to(shape, terms):
@@ -24,7 +24,7 @@ def _errors(actual, truth, larger_term):
     with np.errstate(all="ignore"):
         size = np.maximum(abs(truth), larger_term)
         normal = (abs(truth) >= float(info.smallest_normal)) & (size < float(info.max) / 1.001)
-        errors = np.ldexp(abs(wide(actual) - truth), info.nmant + 1 - np.frexp(size)[1])
+        errors = times_two_to(abs(wide(actual) - truth), info.nmant + 1 - np.frexp(size)[1])
     return np.where(normal, np.nan_to_num(errors, nan=np.inf, posinf=np.inf), 0).astype("f8")
 
 

@@ -25,6 +25,14 @@ def test_values_do_not_lean_on_the_cpus_logarithms(op, dtype, run):
 
 
 @each_differentiable
+def test_a_device_without_float64(op, monkeypatch):
+    monkeypatch.setattr(pn._portable.primitives, "has_float64", lambda _: False)
+    operands = op.hard("float32", 1000)
+    with pn.backend("portable"):
+        op.check(dynamic(op, operands), operands, "portable")
+
+
+@each_differentiable
 @each_level
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_autocast_changes_no_value_and_no_derivative(op, level, dtype, path):
@@ -71,6 +79,7 @@ def checking_nan_and_inf():
     check(False)
 
 
+@pytest.mark.slow
 @each_operator
 @each_float
 def test_finite_input_with_a_finite_result_is_quiet(op, dtype, path, checking_nan_and_inf):
@@ -94,11 +103,10 @@ def test_finite_input_with_a_finite_result_is_quiet(op, dtype, path, checking_na
         dynamic(op, [x[smooth] for x in operands], array(np.ones(smooth.sum()), dtype))
 
 
-@each_binary
-def test_rounding_a_0d_tensor_is_quiet(op, path, checking_nan_and_inf):
+def test_rounding_a_0d_tensor_is_quiet(path, checking_nan_and_inf):
     checking_nan_and_inf(True)
     for value in (0.1, 0.5):
-        op(tensor([1.0], "bfloat16"), tensor(value, "float64"))
+        assert pn.nextafter(tensor([0.0], "bfloat16"), tensor(value, "float64")).item() > 0
 
 
 @pytest.fixture

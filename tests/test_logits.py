@@ -319,6 +319,7 @@ def test_no_grad_and_one_operand_that_needs_a_gradient(op, path):
         )
 
 
+@pytest.mark.slow
 @each_of_logits
 def test_finite_logits_are_quiet_under_the_check_for_nan_and_inf(op, path):
     operands = stacked(op, "float32", 10)

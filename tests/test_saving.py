@@ -107,7 +107,7 @@ def folders(tmp_path_factory):
 class TestStockPaddleServes:
     @pytest.mark.parametrize("way", WAYS)
     def test_through_jit_load(self, way, folders):
-        assert "custom_op" not in (folders[way] / "model.json").read_text()
+        assert ".pn_" not in (folders[way] / "model.json").read_text()
         check(read(folders[way], "loaded"), PORTABLE, read(folders[way], "inputs"), "portable")
 
     @pytest.mark.parametrize("way", WAYS)
@@ -187,10 +187,11 @@ def save_of_logits(folder):
     )
 
 
+@pytest.mark.slow
 def test_models_of_logits_are_served_and_trained(path, tmp_path):
     folders = [tmp_path / "now"]
     save_of_logits(folders[0])
-    assert ("custom_op" in (folders[0] / "model.json").read_text()) == (path == "native")
+    assert (".pn_" in (folders[0] / "model.json").read_text()) == (path == "native")
     if path == "native":
         folders.append(shutil.copytree(ROOT / "tests/saved/0.2.0/logits", tmp_path / "released"))
     pairs = hard_pairs("float32", 10)
@@ -241,7 +242,7 @@ def test_a_data_parallel_model_that_has_run_is_saved_portable(tmp_path):
     paddle.nn.Layer.__init__(parallel)
     parallel._layers = model
     paddle.jit.save(parallel, str(tmp_path / "model"))
-    assert "custom_op" not in (tmp_path / "model.json").read_text()
+    assert ".pn_" not in (tmp_path / "model.json").read_text()
 
 
 @pytest.mark.parametrize("renamed", ["function", "module", "both"])
@@ -252,7 +253,7 @@ def test_a_save_is_portable_if_paddle_renames_things(renamed, tmp_path, monkeypa
     if renamed != "function":
         monkeypatch.setitem(save.__globals__, "__name__", "paddle.jit.storing")
     save_fresh(Model([], "float32"), str(tmp_path / "model"), "float32")
-    assert "custom_op" not in (tmp_path / "model.json").read_text()
+    assert ".pn_" not in (tmp_path / "model.json").read_text()
 
 
 def test_a_second_derivative_of_a_loaded_program_raises(path, tmp_path):

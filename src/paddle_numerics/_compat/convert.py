@@ -16,7 +16,9 @@ def detached(x: Tensor) -> Tensor:
     if paddle.in_dynamic_mode():
         return x.detach()
     # In a graph, detach() shares memory that the executor then reuses for something else.
-    copy = paddle.assign(x)
+    # Writing the copy in place keeps all that follows from Paddle's search for common
+    # subexpressions, which takes exponential time if two calls share a long chain of them.
+    copy = paddle.assign(x, paddle.empty_like(x))
     copy.stop_gradient = True
     return copy
 

@@ -6,7 +6,6 @@ import paddle
 from paddle import Tensor
 
 from .._compat.dtypes import format_of
-from .._compat.mode import Mode
 from .form import Slope, quotient
 from .logarithm import SumOfLogs, log_ratio
 from .primitives import (
@@ -30,9 +29,9 @@ from .primitives import (
 class Entr(SumOfLogs):
     SIGNS = {0: -1.0}  # noqa: RUF012  (a ClassVar of the base)
 
-    def __init__(self, mode: Mode, x: Tensor) -> None:
+    def __init__(self, x: Tensor) -> None:
         self._x, self._outside = x, is_outside(x)
-        self._log = narrowed(reusing(extended(mode, where(self._outside, 1.0, x)), "log"), x)
+        self._log = narrowed(reusing(extended(where(self._outside, 1.0, x)), "log"), x)
 
     def _is_edge(self) -> Tensor:
         return self._outside
@@ -54,8 +53,7 @@ class _Divergence(SumOfLogs):
     SIGNS = {0: 1.0, 1: -1.0}  # noqa: RUF012
     _log: Tensor  # of x / y, once the value has been computed
 
-    def __init__(self, mode: Mode, x: Tensor, y: Tensor) -> None:
-        self._mode = mode
+    def __init__(self, x: Tensor, y: Tensor) -> None:
         self._outside = unless(is_outside(x) | is_outside(y), paddle.isnan(x) | paddle.isnan(y))
         self._masked = is_zero(x) & (y >= number(y, 0.0))
         self._operands = x, y
@@ -68,8 +66,8 @@ class _Divergence(SumOfLogs):
 
     def _extended_ratio(self, a: Tensor, b: Tensor) -> Tensor | None:
         """`a / b` with bits to spare, if there is a dtype for that."""
-        wide = extended(self._mode, a)
-        return None if wide is a else reusing(wide, "divide", extended(self._mode, b))
+        wide = extended(a)
+        return None if wide is a else reusing(wide, "divide", extended(b))
 
     def _edges(self) -> tuple[Tensor, Tensor]:
         """Where y is +inf beside a positive x; and where x is infinite too."""
@@ -108,7 +106,7 @@ class KlDiv(_Divergence):
             self._log = negated(narrowed(log, x))
             ratio = reusing(reusing(ratio, "subtract", number(ratio, 1.0)), "subtract", log)
             del log
-            inside = narrowed(reusing(ratio, "multiply", extended(self._mode, x)), x)
+            inside = narrowed(reusing(ratio, "multiply", extended(x)), x)
             del ratio
         infinite = unless(self._outside, self._masked)
         inside = where(infinite, infinities(x, infinite, self._edges()[1]), inside)

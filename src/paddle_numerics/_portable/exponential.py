@@ -7,7 +7,6 @@ from paddle import Tensor
 
 from .._compat.convert import detached
 from .._compat.dtypes import dtype_of, format_of
-from .._compat.mode import Mode
 from .custom import with_value
 from .form import Form, Slope
 from .primitives import number, polynomial, where
@@ -24,7 +23,7 @@ def expm1mx_series(x: Tensor, bound: int) -> Tensor:
 
 
 class Expm1mx(Form):
-    def __init__(self, mode: Mode, x: Tensor) -> None:
+    def __init__(self, x: Tensor) -> None:
         self._x = x
         self._log_of_max = math.log(format_of(x).max)
 

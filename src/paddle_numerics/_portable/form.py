@@ -60,7 +60,7 @@ class Form(abc.ABC):
     """A function at one point: float32 or float64 operands of one shape, with no history."""
 
     @abc.abstractmethod
-    def __init__(self, mode: Mode, *operands: Tensor) -> None: ...
+    def __init__(self, *operands: Tensor) -> None: ...
 
     @abc.abstractmethod
     def value(self) -> Tensor:
@@ -80,7 +80,7 @@ class Form(abc.ABC):
     @classmethod
     def apply(cls, mode: Mode, *operands: Tensor) -> Tensor:
         if mode is DYNAMIC:
-            return custom.apply(functools.partial(cls, mode), *operands)
+            return custom.apply(cls, *operands)
         return elementwise(mode, functools.partial(cls._in_graph, mode), *operands)
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ class Form(abc.ABC):
     @classmethod
     def _in_graph(cls, mode: Mode, *operands: Tensor) -> Tensor:
         points = [detached(x) for x in operands]
-        form = cls(mode, *points)
+        form = cls(*points)
         value = form.value()
         tangents = [
             tangent(x, point, form.slope(index))

@@ -13,7 +13,7 @@ from paddle import Tensor
 
 from .._compat.convert import constant, narrow, widen
 from .._compat.dtypes import HALVES, dtype_of, format_of
-from .._compat.mode import DYNAMIC, Mode
+from .._compat.mode import Mode
 
 
 def number(like: Tensor, value: float) -> Tensor:
@@ -91,17 +91,19 @@ def infinities(like: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     return reusing(sign, "divide", is_false(positive | negative).astype(like.dtype))
 
 
-def extended(mode: Mode, x: Tensor) -> Tensor:
-    """`x` in float64, unless the target may lack that.
+def has_float64(x: Tensor) -> bool:
+    if paddle.in_dynamic_mode():
+        return bool(x.place.is_cpu_place() or x.place.is_gpu_place())
+    return bool(paddle.get_device().startswith(("cpu", "gpu")))
 
-    A GPU's float32 logarithm is far too coarse near 1 in Paddle 3.2, and float64 has room for any
-    quotient of float32 numbers.
+
+def extended(x: Tensor) -> Tensor:
+    """`x` in float64, unless the device may lack that.
+
+    The float32 logarithm is too coarse on a GPU in Paddle 3.2, and in onnxruntime. And float64 has
+    room for any quotient of float32 numbers.
     """
-    if mode is DYNAMIC:
-        has_float64 = x.place.is_cpu_place() or x.place.is_gpu_place()
-    else:
-        has_float64 = mode is not Mode.ONNX and paddle.get_device().startswith(("cpu", "gpu"))
-    return x.astype("float64") if has_float64 and dtype_of(x) != "float64" else x
+    return x.astype("float64") if dtype_of(x) != "float64" and has_float64(x) else x
 
 
 def narrowed(x: Tensor, like: Tensor) -> Tensor:

@@ -25,11 +25,11 @@ from .primitives import (
 class _Xlogy(SumOfLogs):
     SIGNS = {1: 1.0}  # noqa: RUF012  (a ClassVar of the base)
 
-    def __init__(self, mode: Mode, x: Tensor, y: Tensor) -> None:
+    def __init__(self, x: Tensor, y: Tensor) -> None:
         self._x, self._y = x, y
         self._singular = is_outside(y, 0.0 - self.OFFSET)
         self._x_is_zero = is_zero(x)
-        harmless = extended(mode, self._harmless_y())
+        harmless = extended(self._harmless_y())
         harmless = log1p(harmless) if self.OFFSET else reusing(harmless, "log")
         self._log = narrowed(harmless, x)
 

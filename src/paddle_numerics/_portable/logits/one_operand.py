@@ -6,7 +6,7 @@ import paddle
 from paddle import Tensor
 
 from ..._compat.dtypes import format_of
-from ..._compat.mode import DYNAMIC, Mode
+from ..._compat.mode import DYNAMIC
 from .. import custom
 from ..logarithm import log1p
 from ..primitives import amplified, extended, infinities, is_nonzero, narrowed, number, where
@@ -18,7 +18,6 @@ from .row_form import (
     live_total,
     once_differentiable,
     total,
-    widest,
 )
 from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
@@ -26,7 +25,7 @@ from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 class _OneSoftmax(RowForm):
     """The sum of the weights is kept as 1 + rest, so that a nearly one-hot row loses nothing."""
 
-    def __init__(self, mode: Mode, x: Tensor) -> None:
+    def __init__(self, x: Tensor) -> None:
         self._softmax = softmax = Softmax(x)
         self.undefined = softmax.undefined
         is_highest, one = softmax.is_highest(), number(x, 1.0)
@@ -34,7 +33,7 @@ class _OneSoftmax(RowForm):
         self._unit = number(x, math.exp(-HEADROOM))
         self._rest = total(where(is_highest, 0.0, self._weights())) * self._unit + self._ties
         self._share = one / (one + self._rest)
-        self._log_sum = narrowed(log1p(extended(mode, self._rest)), x)
+        self._log_sum = narrowed(log1p(extended(self._rest)), x)
 
     @once_in_a_graph
     def _weights(self) -> Tensor:
@@ -44,10 +43,10 @@ class _OneSoftmax(RowForm):
 class LogSoftmax(_OneSoftmax):
     """Its result is a whole row, so it has gradients of its own in place of slopes."""
 
-    def __init__(self, mode: Mode, x: Tensor) -> None:
-        super().__init__(mode, x)
+    def __init__(self, x: Tensor) -> None:
+        super().__init__(x)
         # The headroom costs digits, which a log-sum near 1 would show.
-        wide = Softmax(extended(mode, x))
+        wide = Softmax(extended(x))
         others = total(where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0))))
         log_sum = narrowed(log1p(others + self._ties.astype(others.dtype)), x)
         self._log_sum = where(self._rest > number(x, 1e-3), log_sum, self._log_sum)
@@ -87,10 +86,10 @@ class LogSoftmax(_OneSoftmax):
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         # Relative to a lone highest class, whose gradient is then minus the sum of the others'.
-        lone, change = self._is_lone_highest(), widest(change_of(x, point))
+        lone, change = self._is_lone_highest(), extended(change_of(x, point))
         relative = where(lone, 0.0, change - live_total(where(lone, change, 0.0)))
-        mean = narrowed(live_total(relative * widest(self._regular_slope(0))), x)
-        zero = narrowed(relative - widest(once_differentiable(mean)), x)
+        mean = narrowed(live_total(relative * extended(self._regular_slope(0))), x)
+        zero = narrowed(relative - extended(once_differentiable(mean)), x)
         # A masked class keeps its own gradient, and its result is -inf already.
         zero = zero + where(point < number(x, -format_of(x).max), x, 0.0)
         return amplified(zero, each_class(self.undefined, x))

@@ -29,13 +29,9 @@ def live_total(x: Tensor) -> Tensor:
     return x.sum(-1, keepdim=True)
 
 
-def widest(x: Tensor) -> Tensor:
-    return extended(DYNAMIC if paddle.in_dynamic_mode() else Mode.TO_STATIC, x)
-
-
 def total(x: Tensor) -> Tensor:
     """Paddle's CPU adds a row up one by one, and so loses four digits on a long one."""
-    if (wide := widest(x)) is not x:
+    if (wide := extended(x)) is not x:
         return narrowed(live_total(wide), x)
     # Rounded to multiples of a coarse step, the terms add up exactly. What is left is small.
     size = paddle.minimum(highest(x.abs()), number(x, format_of(x).max / 2**22))
@@ -83,7 +79,7 @@ class RowForm(abc.ABC):
     flat: Tensor | None = None  # the rows whose value is infinite, once that has been computed
 
     @abc.abstractmethod
-    def __init__(self, mode: Mode, *operands: Tensor) -> None: ...
+    def __init__(self, *operands: Tensor) -> None: ...
 
     @abc.abstractmethod
     def _value(self) -> Tensor:
@@ -110,7 +106,7 @@ class RowForm(abc.ABC):
             return x if axis == -1 else x.transpose(order)
 
         def at(*points: Tensor) -> RowForm:
-            form = cls(mode, *points, *weight)
+            form = cls(*points, *weight)
             form.result_format = format_of(operands[0])
             return form
 

@@ -4,7 +4,7 @@ import paddle
 from paddle import Tensor
 
 from ..._compat.dtypes import format_of
-from ..._compat.mode import DYNAMIC, Mode
+from ..._compat.mode import DYNAMIC
 from .. import any_order
 from ..exponential import expm1mx_series
 from ..logarithm import log1p
@@ -47,8 +47,8 @@ def _headroom_for(u: Tensor) -> Tensor:
 class _Comparison(RowForm):
     """log Q - log P = u - c, where u is a class's difference of logits less the pivot's."""
 
-    def __init__(self, mode: Mode, p: Tensor, q: Tensor) -> None:
-        self._mode, self._p, self._q = mode, Softmax(p), Softmax(q)
+    def __init__(self, p: Tensor, q: Tensor) -> None:
+        self._p, self._q = Softmax(p), Softmax(q)
         self.undefined = self._p.undefined | self._q.undefined
         self._is_negligible = self._p.is_negligible()
         self._q_at_highest = highest(where(self._p.is_highest(), q, -format_of(q).max))
@@ -63,11 +63,11 @@ class _Comparison(RowForm):
         far = gap - self._log(self._ratio)
         excess = total(self._difference(paddle.zeros_like(gap), paddle.exp(gap))) / self._sum
         is_small = far.abs() < number(q, 0.25)
-        near = narrowed(log1p(extended(mode, where(is_small, excess, 0.0))), q)
+        near = narrowed(log1p(extended(where(is_small, excess, 0.0))), q)
         self._c = where(is_small, near, far)
 
     def _log(self, x: Tensor) -> Tensor:
-        return narrowed(paddle.log(extended(self._mode, x)), x)
+        return narrowed(paddle.log(extended(x)), x)
 
     @once_in_a_graph
     def _quarter_u(self, pivot: Tensor) -> Tensor:
@@ -144,8 +144,8 @@ class Kl(_Comparison):
 
 
 class Js(_Comparison):
-    def __init__(self, mode: Mode, p: Tensor, q: Tensor, weight: float) -> None:
-        super().__init__(mode, p, q)
+    def __init__(self, p: Tensor, q: Tensor, weight: float) -> None:
+        super().__init__(p, q)
         self._shares = weight, 1 - weight
 
     @once_in_a_graph
@@ -168,7 +168,7 @@ class Js(_Comparison):
     def _log_of(self, ratio: Tensor, excess: Tensor) -> Tensor:
         """Of a ratio that is 1 + excess. It is finite at 0."""
         near, least = excess.abs() < number(ratio, 0.25), format_of(ratio).min_normal
-        small = narrowed(log1p(extended(self._mode, where(near, excess, 0.0))), ratio)
+        small = narrowed(log1p(extended(where(near, excess, 0.0))), ratio)
         return where(near, small, self._log(where(ratio < number(ratio, least), least, ratio)))
 
     def _value(self) -> Tensor:
