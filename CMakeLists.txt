@@ -3,8 +3,15 @@ project(paddle_numerics NONE)
 
 # Where the kernels cannot be built, the package is installed without them and is portable. Any
 # compiler that is found must work: a compile error is never hidden.
-find_program(PN_FOUND_COMPILER NAMES g++ c++ clang++)
-if(NOT CMAKE_CXX_COMPILER AND "$ENV{CXX}" STREQUAL "" AND NOT PN_FOUND_COMPILER)
+# The build backend sets CXX to the compiler that Python was built with, whether it is here or not.
+separate_arguments(named UNIX_COMMAND "$ENV{CXX}")
+list(POP_FRONT named named_program)
+find_program(PN_NAMED_COMPILER NAMES ${named_program} ${CMAKE_CXX_COMPILER} no-compiler-named)
+find_program(PN_USUAL_COMPILER NAMES g++ c++ clang++)
+if(NOT PN_NAMED_COMPILER)
+  unset(ENV{CXX})
+endif()
+if(NOT PN_NAMED_COMPILER AND NOT PN_USUAL_COMPILER)
   message(WARNING "No C++ compiler was found, so there will be no native operators.")
   return()
 endif()

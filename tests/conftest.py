@@ -68,7 +68,8 @@ def _gpu_habits(request, monkeypatch):
         # Around our calls and the backward passes, but not the tests' own arithmetic.
         calls = [(pn, row.name) for row in (*TABLE, *LOGIT_TABLE)] + [(paddle.Tensor, "backward")]
         for owner, name in calls:
-            monkeypatch.setattr(owner, name, gpu_habits.autocast(level)(getattr(owner, name)))
+            wrapped = gpu_habits.autocast(level)(getattr(owner, name))
+            monkeypatch.setattr(owner, name, paddle.jit.not_to_static(wrapped))
     with gpu_habits.gpu_arithmetic() if level else contextlib.nullcontext():
         yield
 

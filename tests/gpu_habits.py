@@ -25,8 +25,8 @@ def gpu_arithmetic():
 def autocast(level, dtype="bfloat16"):
     """Paddle's own block stays off on a CPU."""
     with paddle.amp.auto_cast(level=level, dtype=dtype):
-        tracer = paddle.base.framework._dygraph_tracer()
-        tracer._amp_level, tracer._amp_dtype = getattr(paddle.base.core.AmpLevel, level), dtype
+        state = paddle.base.core._get_amp_attrs()
+        state._amp_level, state._amp_dtype = getattr(paddle.base.core.AmpLevel, level), dtype
         lists = paddle.amp.auto_cast.__globals__["_update_list"](None, None, level, dtype)
-        tracer._set_amp_op_list(*lists)
+        paddle.base.core._set_amp_op_list(*lists)
         yield

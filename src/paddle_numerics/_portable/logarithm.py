@@ -74,6 +74,7 @@ class SumOfLogs(Form):
             relative = (w - fixed) / fixed
             own = relative * number(x, 1.0)  # a tensor at which those shares meet nothing else
             log = paddle.log(own + number(x, 1.0))
+            log = log - detached(log)  # exactly 0, however coarse the device's logarithm
             rest = ((point - moderate) * relative) * (relative * number(x, 0.5))
             term = (x - point) * log + moderate * (log - own) - rest
             terms.append(term * number(x, self.SIGNS[i]))
