@@ -6,8 +6,9 @@ project(paddle_numerics NONE)
 # The build backend sets CXX to the compiler that Python was built with, whether it is here or not.
 separate_arguments(named UNIX_COMMAND "$ENV{CXX}")
 list(POP_FRONT named named_program)
-find_program(PN_NAMED_COMPILER NAMES ${named_program} ${CMAKE_CXX_COMPILER} no-compiler-named)
-find_program(PN_USUAL_COMPILER NAMES g++ c++ clang++)
+find_program(PN_NAMED_COMPILER NAMES ${named_program} ${CMAKE_CXX_COMPILER} no-compiler-named
+  NO_CMAKE_SYSTEM_PATH)
+find_program(PN_USUAL_COMPILER NAMES g++ c++ clang++ NO_CMAKE_SYSTEM_PATH)
 if(NOT PN_NAMED_COMPILER)
   unset(ENV{CXX})
 endif()

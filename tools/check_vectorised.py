@@ -18,6 +18,7 @@ VECTOR_BYTES = {"avx2": 32, "avx512": 64}
 
 def report_of(build: Path, isa: str) -> str:
     entries = json.loads((build / "compile_commands.json").read_text())
+    entries = [each for each in entries if Path(each["file"]).resolve() == SOURCE]
     (entry,) = (each for each in entries if f"find_loops_{isa}" in each["command"])
     command = shlex.split(entry["command"])
     command[command.index("-o") + 1] = "/dev/null"
