@@ -80,7 +80,10 @@ build/venv-%-$(PADDLE)/installed: $(SOURCES)
 cmake = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPN_WERROR=ON \
 	-DPN_CHECKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(2) && cmake --build build/$(1) -j 2 -- --no-print-directory
 
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# The last line leaves out the checks that would keep every vector in memory, and so make the loops
+# very slow to compile.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all \
+	-fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,pointer-overflow,object-size,vptr
 
 sanitize:
 	$(call cmake,sanitize,-DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 $(SANITIZERS)")
