@@ -40,7 +40,7 @@ add_library(pn_kernels SHARED csrc/cpu/driver.cc csrc/rows/driver.cc)
 function(add_loops isa)
   add_library(loops_${isa} OBJECT csrc/cpu/loops.cc csrc/rows/loops.cc)
   target_compile_definitions(loops_${isa} PRIVATE PN_FIND_LOOPS=find_loops_${isa} PN_RUN_ROWS=run_rows_${isa})
-  target_compile_options(loops_${isa} PRIVATE ${ARGN})
+  target_compile_options(loops_${isa} PRIVATE ${ARGN} ${PN_LOOP_FLAGS})
   target_link_libraries(pn_kernels PRIVATE loops_${isa})
 endfunction()
 

@@ -80,13 +80,12 @@ build/venv-%-$(PADDLE)/installed: $(SOURCES)
 cmake = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPN_WERROR=ON \
 	-DPN_CHECKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(2) && cmake --build build/$(1) -j 2 -- --no-print-directory
 
-# The last line leaves out the checks that would keep every vector in memory, and so make the loops
-# very slow to compile.
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all \
-	-fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,pointer-overflow,object-size,vptr
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# These checks would keep every vector of the loops in memory, and make them very slow to compile.
+NOT_IN_LOOPS := -fno-sanitize-address-use-after-scope;-fno-sanitize=null,alignment,pointer-overflow,object-size,vptr
 
 sanitize:
-	$(call cmake,sanitize,-DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 $(SANITIZERS)")
+	$(call cmake,sanitize,-DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 $(SANITIZERS)" -DPN_LOOP_FLAGS="$(NOT_IN_LOOPS)")
 	build/sanitize/kernels_check
 
 aarch64:
