@@ -66,7 +66,10 @@ def test_dtypes_that_are_not_taken(op, path):
 
 @each_operator
 def test_uint16_is_not_taken_for_bfloat16(op, path):
-    x = paddle.from_dlpack(np.ones(2, np.uint16))
+    try:
+        x = paddle.from_dlpack(np.ones(2, np.uint16))
+    except NotImplementedError:  # Paddle 3.2 has no such import
+        x = paddle.ones([2], "int16").view(paddle.base.core.DataType.UINT16)
     with pytest.raises(TypeError, match="'x' has dtype uint16"):
         op(*[x] * op.arity)
 

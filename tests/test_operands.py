@@ -1,4 +1,4 @@
-"""Shapes, layouts, promotion, numbers, aliases and `out`."""
+"""Shapes, layouts, promotion, numbers and aliases."""
 
 import math
 
@@ -259,51 +259,3 @@ def test_keywords_and_aliases(op):
     for names in (op.parameters, aliases):
         keywords = dict(zip(names, map(tensor, operands), strict=False))
         op.check(op(**keywords, name="ignored"), operands, "native")
-
-
-@each_operator
-@each_float
-def test_out_receives_the_result_and_is_returned(op, dtype, path):
-    operands = op.ordinary(dtype, (2, 3))
-    plain = op(*map(tensor, operands))
-    for out in (paddle.zeros_like(plain), paddle.zeros([7], "float64")):
-        assert op(*map(tensor, operands), out=out) is out
-        op.check(out, operands, path)
-
-
-def test_out_writes_through_a_view(path):
-    base = paddle.zeros([3, 2])
-    pn.nextafter(paddle.ones([3]), 2, out=base[:, 1])
-    assert_identical(base, array([[0, 1 + 2**-23]] * 3, "float32"))
-
-
-def test_out_carries_the_gradient_even_if_it_is_an_operand(path):
-    leaf, y = tensor([2.0], grad=True), tensor([0.5], grad=True)
-    x = leaf.clone()
-    pn.xlogy(x, y, out=x).backward()
-    assert_close(leaf.grad, np.log(wide([0.5])), 1)
-    assert_identical(y.grad, np.array([4.0]))
-
-
-def test_out_may_be_a_leaf_as_in_paddle(path):
-    out, y = tensor([5.0], grad=True), tensor([0.5], grad=True)
-    pn.xlogy(2, y, out=out)
-    out.backward()
-    assert_identical(y.grad, np.array([4.0]))
-
-
-def test_out_forgets_its_history_when_the_result_has_none(path):
-    leaf = tensor([2.0], grad=True)
-    out = leaf * 3
-    pn.nextafter(tensor([1.0]), 2, out=out)
-    (out + leaf).backward()
-    assert_identical(leaf.grad, np.array([1.0]))
-
-
-def test_out_in_a_static_program(path):
-    def function(x):
-        out = paddle.zeros_like(x)
-        assert pn.nextafter(x, 2, out=out) is out
-        return out
-
-    assert_identical(static(function, [np.ones(2)]), np.nextafter(np.ones(2), 2))

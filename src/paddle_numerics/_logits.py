@@ -5,6 +5,7 @@ import numbers
 from paddle import Tensor
 
 from ._dispatch.entry import entry_point
+from ._dispatch.operands import describe_type
 from ._dispatch.rows import RowOperator
 from ._portable.logits import one_operand, two_operands
 
@@ -85,7 +86,7 @@ def js_from_logits(
     0.693147
     """
     if not isinstance(weight, numbers.Real):
-        raise TypeError(f"js_from_logits(): 'weight' must be a number, not {type(weight).__name__}")
+        raise TypeError(f"js_from_logits(): 'weight' must be a number, not {describe_type(weight)}")
     if not 0 < float(weight) < 1:
         raise ValueError(f"js_from_logits(): 'weight' must be between 0 and 1, not {weight}")
     return _JS((p, q), axis, float(weight), keepdim=keepdim)

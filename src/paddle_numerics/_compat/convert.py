@@ -5,6 +5,7 @@ import math
 import paddle
 from paddle import Tensor
 
+from . import private
 from .dtypes import COMPLEXES, FLOAT8S, FORMATS, HALVES, INTEGERS, PARTS, dtype_of
 from .mode import Mode
 
@@ -18,7 +19,7 @@ def detached(x: Tensor) -> Tensor:
     # In a graph, detach() shares memory that the executor then reuses for something else.
     # Writing the copy in place keeps all that follows from Paddle's search for common
     # subexpressions, which takes exponential time if two calls share a long chain of them.
-    copy = paddle.assign(x, paddle.empty_like(x))
+    copy = private.assign_into(x, paddle.empty_like(x))
     copy.stop_gradient = True
     return copy
 

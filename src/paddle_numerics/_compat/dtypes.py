@@ -44,9 +44,9 @@ FORMATS = {
 
 
 def dtype_of(tensor: paddle.Tensor) -> str:
-    # uint16, which DLPack can bring, prints as bfloat16.
+    # uint16, which DLPack can bring, prints as bfloat16, and in Paddle 3.2 as DataType.UINT16.
     dtype = tensor.dtype
-    return NAMES.get(dtype) or str(dtype).removeprefix("paddle.").replace("bfloat16", "uint16")
+    return NAMES.get(dtype) or str(dtype).rpartition(".")[2].lower().replace("bfloat16", "uint16")
 
 
 def name_of(dtype: Any) -> str:

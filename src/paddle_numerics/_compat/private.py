@@ -35,6 +35,13 @@ def _find(module: str, attribute: str, *, for_native: bool = True) -> Any:
 register_operators = _find("paddle.base.core", "load_op_meta_info_and_register_op")
 run_operator = _find("paddle._C_ops", "_run_custom_op")
 
+# paddle.assign(x, output). In a graph of Paddle 3.2 that returns `output` as it was before, so the
+# predictor drops the assignment as unused.
+assign_into = _find("paddle._C_ops", "assign_out_", for_native=False) or paddle.assign
+
+# Makes a graph's tensor, as a Python object, stand for another from here on.
+rebind = _find("paddle.pir", "Value.value_assign", for_native=False)
+
 # Tensor.register_hook, less a wrapper that costs as much again.
 add_hook = _find("paddle", "Tensor._register_grad_hook")
 
@@ -58,6 +65,7 @@ set_frame_hook = _find("paddle.base.core", "set_eval_frame", for_native=False) o
 
 _unified = _find("paddle.jit.marker", "unified", for_native=False)
 _force_dynamic = _find("paddle.jit.marker", "force_dynamic", for_native=False)
+_SotExtraInfo = _find("paddle.jit.sot.utils.exceptions", "SotExtraInfo", for_native=False)
 
 
 def missing_for_native() -> list[str]:
@@ -78,3 +86,10 @@ def dynamic_only(function: _Function) -> _Function:
     if _force_dynamic:
         _force_dynamic(function)
     return function
+
+
+def leaving_sot_graph(error: Exception) -> Exception:
+    """On meeting `error`, SOT leaves its graph and makes the call in dynamic mode."""
+    if _SotExtraInfo:
+        _SotExtraInfo(need_breakgraph=True).attach(error)
+    return error

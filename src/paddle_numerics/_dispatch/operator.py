@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import paddle
 from paddle import Tensor
 
 from .._compat.autocast import without_autocast
@@ -13,20 +12,7 @@ from .._compat.saving import watch_saves
 from .._native.call import Registered
 from . import backend
 from .operands import are_plain, check_tensor, checked, describe_type, is_tensor, promoted
-
-
-def _overwrite(mode: Mode, target: Tensor, result: Tensor) -> Tensor:
-    # Not `target[...] = result`, which fails on float8, on rank 0 and on ranks above 6.
-    paddle.assign(result, target)
-    stale = mode is DYNAMIC and result.stop_gradient and not target.is_leaf
-    if stale and paddle.is_grad_enabled():  # or gradients would flow to the old value's sources
-        target.detach_()
-    return target
-
-
-def _safe_from_overwriting(mode: Mode, operands: list[Tensor]) -> list[Tensor]:
-    """The gradient needs the operands as they were."""
-    return [x.clone() for x in operands] if any(map(mode.records, operands)) else operands
+from .overwrite import overwrite, safe_from_overwriting
 
 
 class Operator:
@@ -72,7 +58,9 @@ class Operator:
             if not is_tensor(out):
                 raise TypeError(f"{self.name}(): 'out' must be a Tensor, not {describe_type(out)}")
             check_tensor(self.name, "out", out)
-            return _overwrite(mode, out, compute(mode, *_safe_from_overwriting(mode, tensors)))
+            return overwrite(
+                mode, self.name, out, compute(mode, *safe_from_overwriting(mode, tensors))
+            )
 
     def _prepare(
         self, mode: Mode, function: str, operands: tuple[Any, ...], dtype: str | None = None
@@ -114,10 +102,10 @@ class Operator:
                     f"{function}(): the result has dtype {dtype_of(operands[0])}, "
                     f"but 'x' has {dtype_of(x)}"
                 )
-            result = self.compute(mode, *_safe_from_overwriting(mode, operands))
+            result = self.compute(mode, *safe_from_overwriting(mode, operands))
             if result.shape != x.shape:
                 raise ValueError(
                     f"{function}(): the result has shape {list(result.shape)}, "
                     f"but 'x' has {list(x.shape)}"
                 )
-            return _overwrite(mode, x, result)
+            return overwrite(mode, function, x, result)

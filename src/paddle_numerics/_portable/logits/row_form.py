@@ -94,7 +94,9 @@ class RowForm(abc.ABC):
 
     @staticmethod
     def collapse(x: Tensor) -> Tensor:
-        return x[..., :1]
+        first = x[..., :1]
+        # A graph that does not know the number of classes does not know that this is one of them.
+        return first if first.shape[-1] == 1 else live_total(first)
 
     @classmethod
     def apply(
