@@ -8,7 +8,7 @@ import paddle_numerics as pn
 from paddle_numerics._compat import private
 from paddle_numerics._compat.mode import DYNAMIC
 from paddle_numerics._dispatch import backend
-from paddle_numerics._native import cuda, libraries
+from paddle_numerics._native import cuda, direct, libraries
 
 from .modes import ast, dynamic, sot, static
 from .table import each_operator
@@ -16,7 +16,10 @@ from .table import each_operator
 
 @pytest.fixture
 def native_calls(monkeypatch):
-    calls, run = [], private.run_operator
+    calls, run, value = [], private.run_operator, direct.value
+    monkeypatch.setattr(
+        direct, "value", lambda name, *rest: calls.append(f"pn_{name}") or value(name, *rest)
+    )
     monkeypatch.setattr(
         private, "run_operator", lambda name, *rest: calls.append(name) or run(name, *rest)
     )

@@ -1,6 +1,7 @@
 // Registers the operators with Paddle. It is compiled for one build of Paddle.
 #include "paddle/alias.h"
 #include "paddle/context.h"
+#include "paddle/direct.h"
 #include "paddle/rows.h"
 
 namespace pn {
@@ -16,14 +17,18 @@ struct Operator {
     return kKind == PN_BITS_TO_INT64 ? DataType::INT64 : operand;
   }
 
-  static void forward(Context* context) {
-    const Tensor &x = context->InputAt(0), &y = context->InputAt(kY);
+  static Tensor value(const Tensor& x, const Tensor& y) {
     check_operands(kOperatorNames[kOp], x, y);
     const phi::DDim dims =
         x.dims() == y.dims() ? x.dims() : common::make_ddim(broadcast(x.shape(), y.shape()));
     Launch launch(kOp, {&x, &y});
-    set_output(context, 0, launch.add(PN_VALUE, dims, result_dtype(x.dtype())));
+    const Tensor result = launch.add(PN_VALUE, dims, result_dtype(x.dtype()));
     launch.run();
+    return result;
+  }
+
+  static void forward(Context* context) {
+    set_output(context, 0, value(context->InputAt(0), context->InputAt(kY)));
   }
 
   // An output cannot be left undefined, so one that nobody wants is a lone zero.
@@ -106,6 +111,14 @@ const bool registered = [] {
 
 }  // namespace
 }  // namespace pn
+
+#define PN_DIRECT(name, Op, operands, kind)                                                       \
+  extern "C" PN_EXPORT bool pn_direct_##name(const pn::Tensor* x, const pn::Tensor* y,            \
+                                             pn::Tensor* result) {                                \
+    return pn::call_directly(pn::Operator<PN_OP_##name, operands, kind>::value, *x, *y, *result); \
+  }
+PN_OPERATORS(PN_DIRECT)
+#undef PN_DIRECT
 
 extern "C" PN_EXPORT void pn_set_cuda_entry(decltype(&pn_run_on_paddle_stream) entry) {
   pn::cuda_entry = entry;

@@ -8,14 +8,14 @@ from paddle import Tensor
 
 from .._compat import private
 from .._compat.mode import DYNAMIC, Mode
-from . import higher_orders
+from . import direct, higher_orders
 
 
 class Registered:
     """The operator `pn_<name>`. Its operands must have been checked: Paddle crashes on bad ones."""
 
     def __init__(self, name: str, operand_count: int, *, differentiable: bool) -> None:
-        self._name = f"pn_{name}"
+        self._function, self._name = name, f"pn_{name}"
         self._differentiable = differentiable
         # Paddle does not tell a kernel which gradients are wanted, so attributes do.
         self._flag_count = 2 if differentiable and operand_count == 2 else 0
@@ -34,11 +34,14 @@ class Registered:
 
     def on_dense(self, operands: Sequence[Tensor], attributes: tuple[Any, ...] = ()) -> Tensor:
         wanted = not operands[0].stop_gradient, not operands[-1].stop_gradient
-        if wanted[0] or wanted[1]:
-            if self._differentiable and paddle.is_grad_enabled():
-                attributes = (*wanted[: self._flag_count], *attributes)
-                return higher_orders.run_refusing_third(self._name, operands, attributes)
-            operands = [x.detach() for x in operands]  # Paddle itself would ignore no_grad
+        if (wanted[0] or wanted[1]) and self._differentiable and paddle.is_grad_enabled():
+            attributes = (*wanted[: self._flag_count], *attributes)
+            return higher_orders.run_refusing_third(self._name, operands, attributes)
+        if not attributes:
+            result = direct.value(self._function, operands[0], operands[-1])
+            if result is not None:
+                return result
+        operands = [x.detach() for x in operands]  # Paddle itself would ignore no_grad
         return private.run_operator(self._name, *operands, *self._none_wanted, *attributes)[0]
 
     def _with_every_gradient(
