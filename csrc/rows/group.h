@@ -17,8 +17,8 @@ namespace {
 template <class Element>
 using RowVector = Vector<Element, kRowVectorBytes / kRegisterBytes>;
 
-// So many vectors are read or written at a time.
-constexpr int kChunk = 128;
+// So many vectors are read or written at a time. What is made of them stays in the L1 cache.
+constexpr int kChunk = 32;
 
 template <class V, size_t kCount>
 struct Totals {
@@ -86,6 +86,10 @@ struct Group {
   }
 };
 
+PN_FUNCTION void prefetch_beyond(const void* place) {
+  __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(place) + 4096));
+}
+
 // Vectors in memory that need not be aligned.
 template <class V>
 struct Span {
@@ -98,7 +102,10 @@ struct Span {
   PN_FUNCTION V operator[](int i) const {
     return load<Format, kRowVectorBytes / kRegisterBytes>(data + i * V::kLanes);
   }
-  PN_FUNCTION void set(int i, V value) const { store<Format>(data + i * V::kLanes, value); }
+  PN_FUNCTION void set(int i, V value) const {
+    prefetch_beyond(data + i * V::kLanes);
+    store<Format>(data + i * V::kLanes, value);
+  }
   PN_FUNCTION void prefetch(int i) const {
     __builtin_prefetch(reinterpret_cast<void*>(next_row + i * next_row_step), 0, 2);
   }
@@ -172,7 +179,7 @@ class Port {
  private:
   bool is_direct(int64_t first, int count) const {
     return is_wanted() && !across_ && layout_.dtype >= PN_FLOAT32 &&
-           is_contiguous(first + count - 1);
+           contiguous_steps(first, count) == count;
   }
 
   template <class Visit>
@@ -184,12 +191,14 @@ class Port {
     visit(FormatOf<V>());
   }
 
-  PN_FUNCTION bool is_contiguous(int64_t step) const {
-    return across_ ? side_by_side_ : layout_.stride == 1 && (step + 1) * kLanes <= layout_.classes;
+  // How many steps of a chunk, from its start, each have their lanes side by side in memory.
+  PN_FUNCTION int contiguous_steps(int64_t first, int count) const {
+    if (across_) return side_by_side_ ? count : 0;
+    return layout_.stride == 1 ? int(std::min<int64_t>(count, layout_.classes / kLanes - first))
+                               : 0;
   }
-  PN_FUNCTION int64_t start_of(int64_t step) const {
-    return starts_[0] + step * (across_ ? 1 : kLanes) * layout_.stride;
-  }
+  PN_FUNCTION int64_t step_size() const { return (across_ ? 1 : kLanes) * layout_.stride; }
+  PN_FUNCTION int64_t start_of(int64_t step) const { return starts_[0] + step * step_size(); }
 
   // Calls visit(lane, offset) for each lane of a step that has an element of its own.
   template <class Visit>
@@ -207,10 +216,13 @@ class Port {
   template <class F>
   void gather(F, int64_t first, int count, Element padding) {
     const auto* const data = reinterpret_cast<const typename F::Bits*>(layout_.data);
+    const int64_t start = start_of(first), step = step_size();
     int i = 0;
-    for (; i < count && is_contiguous(first + i); ++i) {
-      buffer_[i] = load<F, kParts>(data + start_of(first + i));
+    for (const int end = contiguous_steps(first, count); i < end; ++i) {
+      prefetch_beyond(data + start + i * step);
+      buffer_[i] = load<F, kParts>(data + start + i * step);
     }
+    if (i == count) return;
     typename F::Bits lanes[kChunk][kLanes];
     std::fill_n(lanes[count - 1], kLanes, narrow<F>(padding));
     for (int j = i; j < count; ++j) {
@@ -222,9 +234,12 @@ class Port {
   template <class F>
   void scatter(F, int64_t first, int count) {
     auto* const data = reinterpret_cast<typename F::Bits*>(layout_.data);
+    const int64_t start = start_of(first), step = step_size();
     int i = 0;
-    for (; i < count && is_contiguous(first + i); ++i)
-      store<F>(data + start_of(first + i), buffer_[i]);
+    for (const int end = contiguous_steps(first, count); i < end; ++i) {
+      prefetch_beyond(data + start + i * step);
+      store<F>(data + start + i * step, buffer_[i]);
+    }
     for (; i < count; ++i) {
       typename F::Bits lanes[kLanes];
       store<F>(lanes, buffer_[i]);
@@ -246,8 +261,8 @@ class Cache {
  public:
   static int64_t capacity(int64_t steps) { return steps <= (1 << 14) ? steps : kChunk; }
 
-  Cache(void* memory, int64_t steps)
-      : terms_(static_cast<Terms*>(memory)), keeps_(capacity(steps) == steps) {}
+  Cache(void* memory, int64_t steps, bool is_needed_again = true)
+      : terms_(static_cast<Terms*>(memory)), keeps_(is_needed_again && capacity(steps) == steps) {}
 
   Terms* to_fill(int64_t first) { return terms_ + (keeps_ ? first : 0); }
   bool keeps() const { return keeps_; }

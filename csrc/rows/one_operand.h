@@ -13,12 +13,12 @@ template <class V>
 class Softmax {
  public:
   static constexpr bool kHasQ = false;
-  struct Terms {
-    V weight, logit;  // the logit is relative to the highest
-  };
+  using Terms = typename Weigher<V>::Terms;
 
   Softmax(const Group<V>& group, void* memory)
-      : group_(group), input_(group, group.job.inputs[0]), cache_(memory, group.steps()) {
+      : group_(group),
+        input_(group, group.job.inputs[0]),
+        cache_(memory, group.steps(), group.job.order > 0) {
     group.each_chunk([&](int64_t first, int count) {
       const Span<V> x = read(first, count);
       Peak<V> peak = peak_;
@@ -58,11 +58,10 @@ class Softmax {
   __attribute__((noinline)) const Terms* fill(int64_t first, int count) {
     const Span<V> x = read(first, count);
     Terms* const terms = cache_.to_fill(first);
-    const V shift = -peak_.logit;
+    const Weigher<V> weigh(peak_.logit, kHeadroom);
     for (int i = 0; i < count; ++i) {
       x.prefetch(i);
-      const Pair<V> logit = exact_sum(x[i], shift);
-      terms[i] = {weight_of(logit, V(kHeadroom)).value(), larger(logit.hi, negligible_logit<V>())};
+      terms[i] = weigh(x[i]);
     }
     return terms;
   }
@@ -110,6 +109,7 @@ class LogSoftmax : public Softmax<V> {
               const auto* const terms = this->terms(first, count);
               const Span<V> g = incoming.read(first, count, 0);
               return [=](int i, auto& sums) PN_INLINED {
+                prefetch_beyond(g.data + i * V::kLanes);
                 const auto is_highest = terms[i].logit == 0;
                 sums[0] = sums[0] + zero_where(!is_highest, g[i]);
                 sums[1] = sums[1] + zero_where(is_highest, g[i]);

@@ -22,7 +22,7 @@ class Comparison {
   static constexpr bool kHasQ = true;
   struct Terms {
     V e, f;     // the weights of p and q
-    V u;        // huge where either weight is out of reach
+    V u;        // may be huge or NaN where either weight is out of reach
     V product;  // e u; 0 where q is masked
   };
 
@@ -50,7 +50,7 @@ class Comparison {
 
   auto is_undefined() const { return any(peak_p_.is_undefined(), peak_q_.is_undefined()); }
 
-  PN_FUNCTION const Terms* terms(int64_t first, int count) {
+  PN_FUNCTION Terms* terms(int64_t first, int count) {
     return cache_.keeps() ? cache_.to_fill(first) : fill(first, count);
   }
 
@@ -67,18 +67,48 @@ class Comparison {
     }
   };
 
-  PN_FUNCTION auto terms_of() const {
-    // By halves, as the difference of two finite logits may overflow.
-    return [top = peak_p_.logit * V(-0.5), pivot = pivot_ * V(-0.5), shift = -peak_q_.logit,
-            headroom = headroom_](V p, V q) PN_INLINED {
-      const Pair<V> a = exact_sum(p * V(0.5), top), b = exact_sum(q * V(0.5), pivot);
-      const Pair<V> logit = {a.hi + a.hi, a.lo + a.lo};
-      const auto is_gone = any(!(logit.hi > negligible_logit<V>()), q == -infinity<V>());
-      const V half = zero_where(is_gone, (b.hi - a.hi) + (b.lo - a.lo));
-      const Weight<V> e = weight_of(logit, headroom);
-      return Terms{e.value(), weight_of(exact_sum(q, shift), headroom).value(),
-                   pick(is_gone, infinity<V>(), half + half), e.times(half) * 2};
+  // Each of these loops is short enough to keep its vectors in registers.
+  __attribute__((noinline)) void compute(Span<V> p, Span<V> q, int count, Terms* terms) const {
+    const Weigher<V> of_p(peak_p_.logit, headroom_), of_q(peak_q_.logit, headroom_);
+    for (int i = 0; i < count; ++i) p.prefetch(i), terms[i].e = of_p(p[i]).weight;
+    for (int i = 0; i < count; ++i) q.prefetch(i), terms[i].f = of_q(q[i]).weight;
+
+    const V top = -peak_p_.logit, pivot = -pivot_;
+    // Where u has not overflowed on the way, and e has not underflowed where e u would not.
+    const auto is_ordinary = [](const Terms& t) PN_INLINED {
+      return magnitude(t.u) < pick(t.e < min_normal<V>(), V(64), infinity<V>());
     };
+    typename V::Mask all_ordinary = ~0;
+    for (int i = 0; i < count; ++i) {
+      Terms& t = terms[i];
+      const Pair<V> a = exact_sum(p[i], top), b = exact_sum(q[i], pivot);
+      const auto is_gone = a.hi <= negligible_logit<V>();
+      t.u = (b.hi - a.hi) + (b.lo - a.lo);
+      t.product = zero_where(is_gone, t.e * t.u);
+      all_ordinary = all(all_ordinary, any(is_gone, is_ordinary(t)));
+    }
+    if (everywhere(all_ordinary)) return;
+
+    for (int i = 0; i < count; ++i) {
+      // By halves, as the difference of two finite logits may overflow.
+      Terms& t = terms[i];
+      const Pair<V> a = exact_sum(p[i] * V(0.5), top * V(0.5));
+      const Pair<V> b = exact_sum(q[i] * V(0.5), pivot * V(0.5));
+      const Pair<V> logit = {a.hi + a.hi, a.lo + a.lo};
+      const auto is_gone = any(!(logit.hi > negligible_logit<V>()), q[i] == -infinity<V>());
+      const V half = zero_where(is_gone, (b.hi - a.hi) + (b.lo - a.lo));
+      t.product = pick(is_ordinary(t), t.product, times_weight(half, logit, headroom_) * 2);
+    }
+  }
+
+  bool keeps_terms() const { return cache_.keeps(); }
+
+  Terms terms_of(V p, V q) const {
+    typename FormatOf<V>::Bits lanes[2][V::kLanes];
+    memcpy(lanes[0], &p, sizeof p), memcpy(lanes[1], &q, sizeof q);
+    Terms terms;
+    compute({lanes[0]}, {lanes[1]}, 1, &terms);
+    return terms;
   }
 
   const Group<V>& group_;
@@ -106,22 +136,25 @@ class Comparison {
     q_masks_more_ = group_.highest(masks_more) > -infinity<V>();
   }
 
-  __attribute__((noinline)) const Terms* fill(int64_t first, int count) {
+  __attribute__((noinline)) Terms* fill(int64_t first, int count) {
     const Span<V> p = p_.read(first, count, -INFINITY), q = q_.read(first, count, -INFINITY);
     Terms* const terms = cache_.to_fill(first);
-    const auto compute = terms_of();
+    const auto is_masked = [&](int i) {
+      return everywhere(all(p[i] == -infinity<V>(), q[i] == -infinity<V>()));
+    };
+    if (!is_masked(0)) return compute(p, q, count, terms), terms;
+    // Masked classes often are all but a few.
     for (int i = 0; i < count; ++i) {
       p.prefetch(i), q.prefetch(i);
-      // Masked classes often are all but a few.
-      const bool masked = everywhere(larger(p[i], q[i]) == -infinity<V>());
-      terms[i] = masked ? Terms{0, 0, infinity<V>(), 0} : compute(p[i], q[i]);
+      terms[i] = {0, 0, not_a_number<V>(), 0};
+      if (!is_masked(i)) terms[i] = terms_of(p[i], q[i]);
     }
     return terms;
   }
 
   __attribute__((noinline)) void sum_up() {
     const V gap = peak_q_.logit - pivot_;
-    const V lift = weight_of<V>({smaller(gap, V(1)), 0}, 0).value();  // f * lift is e e^u
+    const V lift = times_weight<V>(1, {smaller(gap, V(1)), 0}, 0);  // f * lift is e e^u
     const auto [sum_p, sum_q, excess, moment] =
         group_
             .template sums<4>([&](int64_t first, int count) {
@@ -171,7 +204,7 @@ class Kl : public Comparison<V> {
 
   // Returns where the value is infinite, and so has no gradient.
   auto prepare_slopes() {
-    // Halved, as in terms_of.
+    // Halved, so that no step overflows.
     const V half = this->row_.c * V(0.5) - this->moment_ * (this->row_.inverse * V(0.5));
     const int dtype = this->group_.job.inputs[0].dtype;
     const V limit = dtype == PN_FLOAT16    ? V(65520)
@@ -206,7 +239,7 @@ class Js : public Comparison<V> {
     const auto [sum] =
         this->group_
             .template sums<1>([&](int64_t first, int count) {
-              const Terms* const terms = this->terms(first, count);
+              const Terms* const terms = Comparison<V>::terms(first, count);
               return [=](int i, auto& sums) PN_INLINED {
                 const Mixture m = mixer(terms[i]);
                 const V of_p = divergence(m.p, m.p_excess, ratio(m.p, m.mean, m.p_excess));
@@ -222,9 +255,8 @@ class Js : public Comparison<V> {
   // so it is taken relative to p's highest class, and as log(w P / M) if that is nearer 0 there: it
   // is where the two rows hardly overlap. Likewise for q.
   auto prepare_slopes() {
-    const auto compute = this->terms_of();
-    const Mixture at_p = mixer_(compute(this->peak_p_.logit, this->peak_p_.other));
-    const Mixture at_q = mixer_(compute(this->peak_q_.other, this->peak_q_.logit));
+    const Mixture at_p = mixer_(this->terms_of(this->peak_p_.logit, this->peak_p_.other));
+    const Mixture at_q = mixer_(this->terms_of(this->peak_q_.other, this->peak_q_.logit));
     of_p_ = {mixer_.w, mixer_.rest};
     of_q_ = {mixer_.rest, mixer_.w};
     of_p_.anchor(at_p.p, at_p.q, at_p.mean, at_p.p_excess);
@@ -233,7 +265,7 @@ class Js : public Comparison<V> {
     const auto uncentred = slopes();
     const auto [mean_p, mean_q] = this->group_
                                       .template sums<2>([&](int64_t first, int count) {
-                                        const Terms* const terms = this->terms(first, count);
+                                        const Terms* const terms = with_logs(first, count);
                                         return [=](int i, auto& sums) PN_INLINED {
                                           const Slopes<V> s = uncentred(terms[i]);
                                           sums[0] = sums[0] + s.toward_p,
@@ -245,18 +277,34 @@ class Js : public Comparison<V> {
     return V(0) > 0;
   }
 
+  // For the slopes. In these, `u` and `product` have given their places to the L of p and of q.
+  PN_FUNCTION const Terms* terms(int64_t first, int count) {
+    return this->keeps_terms() ? Comparison<V>::terms(first, count) : with_logs(first, count);
+  }
+
   PN_FUNCTION auto slopes() const {
-    return [mixer = mixer_, a = of_p_, b = of_q_](const Terms& terms) PN_INLINED {
-      const Mixture m = mixer(terms);
+    return [mixer = mixer_, mean_p = of_p_.mean, mean_q = of_q_.mean](const Terms& t) PN_INLINED {
+      const Mixture m = mixer(t);
       const V inverse = mixer.row.inverse;
-      return Slopes<V>{m.p * inverse, m.q * inverse,
-                       m.p * a.centred(m.p, m.q, m.mean, m.p_excess) * inverse,
-                       m.q * b.centred(m.q, m.p, m.mean, m.q_excess) * inverse,
+      return Slopes<V>{m.p * inverse, m.q * inverse, m.p * fused(mixer.w, t.u, -mean_p) * inverse,
+                       m.q * fused(mixer.rest, t.product, -mean_q) * inverse,
                        mixer.w * m.p * inverse * (mixer.rest * m.q / m.mean)};
     };
   }
 
  private:
+  __attribute__((noinline)) const Terms* with_logs(int64_t first, int count) {
+    Terms* const terms = Comparison<V>::terms(first, count);
+    const Mixer mixer = mixer_;
+    const Side a = of_p_, b = of_q_;
+    for (int i = 0; i < count; ++i) {
+      const Mixture m = mixer(terms[i]);
+      terms[i].u = a.log(m.p, m.q, m.mean, m.p_excess) - a.at_peak;
+      terms[i].product = b.log(m.q, m.p, m.mean, m.q_excess) - b.at_peak;
+    }
+    return terms;
+  }
+
   // On the scale of the weights of p.
   struct Mixture {
     V p, q, mean, p_excess, q_excess;
@@ -280,7 +328,7 @@ class Js : public Comparison<V> {
     return {far.k, pick(far.k == 0, excess, far.f), pick(far.k == 0, y, far.b)};
   }
 
-  // One operand's L, times its share in the mixture.
+  // One operand's L. `mean` is of L times that operand's share in the mixture.
   struct Side {
     V share, other_share, at_peak = 0, mean = 0;
     typename V::Mask is_apart = 0;
@@ -293,9 +341,6 @@ class Js : public Comparison<V> {
     __attribute__((noinline)) void anchor(V own, V other, V mixed, V excess) {
       is_apart = share * own * own > mixed * mixed;
       at_peak = log(own, other, mixed, excess);
-    }
-    PN_FUNCTION V centred(V own, V other, V mixed, V excess) const {
-      return fused(share, log(own, other, mixed, excess) - at_peak, -mean);
     }
   };
 

@@ -1,8 +1,8 @@
 // The weights e^(logit - highest) of a softmax, before they are divided by their sum.
 //
-// A difference of logits is kept as an exact Pair, so a weight is within an ULP however large they
-// are. Weights are multiplied by 2^headroom, so that those of very improbable classes stay normal:
-// many of them together can be all of an entropy.
+// A weight is within 1.5 ULP however large the logits are. Weights are multiplied by 2^headroom, so
+// that those of very improbable classes stay normal: many of them together can be all of an
+// entropy.
 #pragma once
 
 #include "rows/group.h"
@@ -19,29 +19,52 @@ PN_FUNCTION V negligible_logit() {
   return V(-(2 * FormatOf<V>::kBias + 40) * 0.6931471805599453);
 }
 
-// fraction * 2^exponent.
+// Gives the weights of one row. With x - highest = k log 2 + r, that difference is never rounded on
+// the way to r: the highest logit and log 2 are each cut into a short part and a small rest.
 template <class V>
-struct Weight {
-  V fraction, exponent;
+class Weigher {
+ public:
+  struct Terms {
+    V weight, logit;  // the logit is relative to the highest, and no lower than where 0 is reached
+  };
 
-  PN_FUNCTION V value() const {
-    return fraction * two_to_the(larger(exponent, V(-FormatOf<V>::kBias)));  // 0 at that bound
+  PN_FUNCTION Weigher(V highest, V headroom)
+      // Logits that are this large are near enough to each other for an exact difference.
+      : shift_(zero_where(magnitude(highest) < 2048, highest)), highest_(highest - shift_) {
+    const V coarse = V(1.5) * power_of_two<V>(F::kFractionBits - 9), bias = headroom + F::kBias;
+    minus_short_ = coarse - (highest_ + coarse);
+    minus_rest_ = -minus_short_ - highest_;
+    floor_ = fused(bias, V(-0.6931471805599453), highest_);
+    rounder_ = V(1.5) * power_of_two<V>(F::kFractionBits) + bias;
   }
-  // The product may matter where the weight alone would underflow.
-  PN_FUNCTION V times(V factor) const {
-    const V first = larger(exponent, V(1 - FormatOf<V>::kBias));
-    const V second = larger(exponent - first, V(-FormatOf<V>::kBias));
-    return factor * two_to_the(second) * (fraction * two_to_the(first));
+
+  PN_FUNCTION Terms operator()(V logit) const {
+    const V x = larger(logit - shift_, floor_), relative = x - highest_;
+    // The lowest bits of this are the exponent field of 2^(k + headroom), which is 0 at the floor.
+    const V placed = fused(relative, V(1.4426950408889634), rounder_), k = placed - rounder_;
+    const V r = (x + fused(k, V(-kShortLn2), minus_short_)) + fused(k, V(-kRestOfLn2), minus_rest_);
+    const V scale = from_bits<V>(to_bits(placed) << F::kFractionBits);
+    return {fused(fused(r * r, expm1_tail(r), r), scale, scale), relative};
   }
+
+ private:
+  using F = FormatOf<V>;
+  static constexpr double kShortLn2 = kIsSingle<V> ? 0x1.63p-1 : 0x1.62e42feep-1;
+  static constexpr double kRestOfLn2 =
+      kIsSingle<V> ? -0x1.bd0105c610ca8p-13 : 0x1.a39ef35793c76p-33;
+
+  V shift_, highest_, minus_short_, minus_rest_, floor_, rounder_;
 };
 
-// For a logit that is at most about 0, or -inf.
+// The weight of a relative logit times `factor`, which may matter where the weight underflows.
 template <class V>
-PN_FUNCTION Weight<V> weight_of(Pair<V> logit, V headroom) {
+PN_FUNCTION V times_weight(V factor, Pair<V> logit, V headroom) {
   const V floor = negligible_logit<V>();
   const Exponential<V> e =
       exponential(larger(logit.hi, floor), zero_where(!(logit.hi > floor), logit.lo));
-  return {1 + e.excess, e.k + headroom};
+  const V first = larger(e.k + headroom, V(1 - FormatOf<V>::kBias));
+  const V second = larger(e.k + headroom - first, V(-FormatOf<V>::kBias));
+  return factor * two_to_the(second) * ((1 + e.excess) * two_to_the(first));
 }
 
 // A row's highest logit, and the other operand's logit for that class.
