@@ -17,7 +17,7 @@ constexpr int64_t kMaxSumTasks = 64, kMinTermsPerSum = 32;
 // More outputs than the first number are summed a tile at a time, of at most the second.
 constexpr int64_t kMaxUntiledOutputs = 16 * kBlock, kTile = 2 * kBlock;
 // Unusual operands come in crowds. After two blocks of them, this many skip the shortcut.
-constexpr int kCarefulBlocks = 7;
+constexpr int kCarefulBlocks = 31;
 
 struct Job {
   const pn_call* call;

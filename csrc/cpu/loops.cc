@@ -93,10 +93,7 @@ __attribute__((noinline)) bool run_shortcut(const void* const* inputs, void* out
         }
         return shortcut.value;
       });
-  bool valid = true;
-  for (int i = 0; i < Bounds::kLanes; ++i)
-    valid &= are_ordinary<FormatOf<T>>(lowest[i], highest[i]);
-  return valid;
+  return everywhere(are_ordinary<FormatOf<T>>(lowest, highest));
 }
 
 // For float32 and float64. Second derivatives are too rare to be worth twice the code.

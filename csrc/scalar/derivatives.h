@@ -36,9 +36,9 @@ constexpr typename F::Bits kLeastOrdinary = (F::kFractionBits + 12) * F::kMinNor
 // Whether such a result is valid, and so has the bits of the careful one. An operator that has
 // kProductIsUnwatched also needs its last product to have neither underflowed nor been invalid,
 // which the CPU's status flags tell for a whole block at no cost.
-template <class F>
-PN_FUNCTION bool are_ordinary(typename F::Bits lowest, typename F::Bits highest) {
-  return lowest >= kLeastOrdinary<F> && highest < F::kTop;
+template <class F, class Bits>
+PN_FUNCTION auto are_ordinary(Bits lowest, Bits highest) {
+  return all(lowest >= kLeastOrdinary<F>, highest < F::kTop);
 }
 
 // A Shortcut that relies on a and b. Where `exempt` holds, they may be small or zero.

@@ -62,7 +62,7 @@ PN_FUNCTION Pair<T> log_in(Interval<T> at) {
 template <bool kForHalf = false, class T>
 PN_FUNCTION Pair<T> log_of_positive(T y) {
   const auto subnormal = y < min_normal<T>();
-  Interval<T> at = interval_of(pick(subnormal, raised(y), y));
+  Interval<T> at = interval_of(pick(subnormal, raised_subnormal(y), y));
   at.j = at.j - zero_where(!subnormal, T(8 * kRaise<T>));
   return log_in<kForHalf>(at);
 }

@@ -31,7 +31,7 @@ PN_FUNCTION Ratio<T> ratio_of_normal(T x, T y) {
 template <class T, class Condition>
 PN_FUNCTION Ratio<T> ratio_of_raised(T x, Condition tiny, T y) {
   const auto subnormal = y < min_normal<T>();
-  Ratio<T> ratio = ratio_of_normal(x, pick(subnormal, raised(y), y));
+  Ratio<T> ratio = ratio_of_normal(x, pick(subnormal, raised_subnormal(y), y));
   ratio.k = ratio.k + (zero_where(!subnormal, T(kRaise<T>)) - zero_where(!tiny, T(kRaise<T>)));
   return ratio;
 }
@@ -40,7 +40,7 @@ PN_FUNCTION Ratio<T> ratio_of_raised(T x, Condition tiny, T y) {
 template <class T>
 PN_FUNCTION Ratio<T> ratio_of(T x, T y) {
   const auto subnormal = x < min_normal<T>();
-  return ratio_of_raised(pick(subnormal, raised(x), x), subnormal, y);
+  return ratio_of_raised(pick(subnormal, raised_subnormal(x), x), subnormal, y);
 }
 
 // log((b + f) / b) = u + cube * tail, where u has lost remainder * inverse to rounding.

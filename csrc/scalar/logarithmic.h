@@ -178,8 +178,10 @@ struct RelEntr : Divergence {
     const T factor = pick(tiny, raised(x), x);
     const T result = ordinary_product(factor, log_of(ratio_of_raised(factor, tiny, y)));
     const T usual = zero_where(x == 0, pick(tiny, lowered(result), result));
+    // A negative number has higher bits than infinity.
+    const auto are_finite = higher_bits(to_bits(x), to_bits(y)) <= FormatOf<T>::kTop - 1;
+    if (everywhere(all(are_finite, any(y > 0, x == 0)))) return usual;
     const auto is_usual = all(larger(x, y) < infinity<T>(), x >= 0, any(y > 0, is_masked(x, y)));
-    if (everywhere(is_usual)) return usual;
     const T dwarfed = zero_where(x == 0, -infinity<T>());
     const auto is_dwarfed = all(x >= 0, x < infinity<T>(), y == infinity<T>());
     return pick(is_usual, usual, pick(is_dwarfed, dwarfed, edge(x, y)));

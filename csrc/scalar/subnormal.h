@@ -16,6 +16,12 @@ PN_FUNCTION T raised_min_normal() {
   return power_of_two<T>(kRaise<T> + 1 - FormatOf<T>::kBias);
 }
 
+// x * 2^kRaise, for an x that is +0 or positive and subnormal.
+template <class T>
+PN_FUNCTION T raised_subnormal(T x) {
+  return from_bits<T>(to_bits(x) | to_bits(raised_min_normal<T>())) - raised_min_normal<T>();
+}
+
 // x * 2^kRaise, for an x that is small, and +0 or positive.
 template <class T>
 PN_FUNCTION T raised(T x) {
