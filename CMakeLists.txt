@@ -63,5 +63,6 @@ install(DIRECTORY csrc/common csrc/cuda csrc/paddle csrc/scalar DESTINATION padd
 
 if(PN_CHECKS)
   add_executable(kernels_check csrc/checks/kernels_check.cc)
+  target_compile_options(kernels_check PRIVATE ${PN_CHECK_FLAGS})
   target_link_libraries(kernels_check PRIVATE pn_kernels)
 endif()

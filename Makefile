@@ -81,11 +81,13 @@ cmake = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_BUILD_TYPE=Release 
 	-DPN_CHECKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(2) && cmake --build build/$(1) -j 2 -- --no-print-directory
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
-# These checks would keep every vector of the loops in memory, and make them very slow to compile.
-NOT_IN_LOOPS := -fno-sanitize-address-use-after-scope;-fno-sanitize=null,alignment,pointer-overflow,object-size,vptr
+# These checks would keep every number of the arithmetic in memory, and make it very slow to compile.
+# Alignment stays for the CUDA thread bodies, which rely on it.
+NOT_IN_ARITHMETIC := -fno-sanitize-address-use-after-scope;-fno-sanitize=null,pointer-overflow,object-size,vptr
 
 sanitize:
-	$(call cmake,sanitize,-DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 $(SANITIZERS)" -DPN_LOOP_FLAGS="$(NOT_IN_LOOPS)")
+	$(call cmake,sanitize,-DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1 $(SANITIZERS)" \
+		-DPN_LOOP_FLAGS="$(NOT_IN_ARITHMETIC);-fno-sanitize=alignment" -DPN_CHECK_FLAGS="$(NOT_IN_ARITHMETIC)")
 	build/sanitize/kernels_check
 
 aarch64:

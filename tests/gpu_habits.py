@@ -5,6 +5,8 @@ import contextlib
 import paddle
 import pytest
 
+import paddle_numerics as pn
+
 
 @contextlib.contextmanager
 def gpu_arithmetic():
@@ -30,3 +32,19 @@ def autocast(level, dtype="bfloat16"):
         lists = paddle.amp.auto_cast.__globals__["_update_list"](None, None, level, dtype)
         paddle.base.core._set_amp_op_list(*lists)
         yield
+
+
+def pretend_place(monkeypatch, tensor, name):
+    """Makes one tensor say that it is somewhere other than on the CPU."""
+
+    class Elsewhere:
+        def is_cpu_place(self):
+            return False
+
+        def __str__(self):
+            return name
+
+    real = paddle.Tensor.place
+    monkeypatch.setattr(pn._compat.private, "IS_CPU_BUILD", False)
+    place = property(lambda t: Elsewhere() if t is tensor else real.__get__(t))
+    monkeypatch.setattr(paddle.Tensor, "place", place)

@@ -21,7 +21,7 @@ def test_random_sequences_agree_with_stock_operators(backend, seeds):
     run("-m", "tests.programs.autograd_sequences", backend, seeds)
 
 
-@each_backend
+@pytest.mark.parametrize("backend", ["native", pytest.param("portable", marks=pytest.mark.slow)])
 def test_what_used_to_end_the_process(backend):
     run("-m", "tests.programs.training", PADDLE_NUMERICS_BACKEND=backend)
 

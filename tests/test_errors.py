@@ -7,6 +7,7 @@ import pytest
 import paddle_numerics as pn
 
 from .arrays import FLOAT8S, INTEGERS, array, assert_identical, tensor
+from .gpu_habits import pretend_place
 from .modes import dynamic_and_static, static
 from .table import each_binary, each_operator
 
@@ -119,18 +120,7 @@ def test_operands_on_two_devices(op, monkeypatch):
     if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count():
         y = y.cuda()
     else:
-        monkeypatch.setattr(pn._compat.private, "IS_CPU_BUILD", False)
-        real = paddle.Tensor.place
-
-        class Elsewhere:
-            def is_cpu_place(self):
-                return False
-
-            def __str__(self):
-                return "Place(gpu:0)"
-
-        place = property(lambda t: Elsewhere() if t is y else real.__get__(t))
-        monkeypatch.setattr(paddle.Tensor, "place", place)
+        pretend_place(monkeypatch, y, "Place(gpu:0)")
     with pytest.raises(ValueError, match=r"'x' is on Place\(cpu\) and '\w+' is on Place\(gpu:0\)"):
         op(x, y)
 

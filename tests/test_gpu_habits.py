@@ -7,7 +7,7 @@ import pytest
 import paddle_numerics as pn
 
 from .arrays import FLOAT8S, array, assert_identical, finfo, numpy, tensor, wide
-from .gpu_habits import autocast, gpu_arithmetic
+from .gpu_habits import autocast, gpu_arithmetic, pretend_place
 from .modes import dynamic, dynamic_and_static
 from .table import each_binary, each_differentiable, each_float, each_operator
 
@@ -148,18 +148,7 @@ def test_nor_for_float8(dtype, native, forbid_traffic):
 def test_a_batch_in_pinned_memory_is_taken(op, which, path, monkeypatch):
     operands = op.ordinary("float32", (3,))
     tensors = [tensor(x, grad=True) for x in operands]
-    real = paddle.Tensor.place
-
-    class Pinned:
-        def is_cpu_place(self):
-            return False
-
-        def __str__(self):
-            return "Place(gpu_pinned)"
-
-    monkeypatch.setattr(pn._compat.private, "IS_CPU_BUILD", False)
-    place = property(lambda t: Pinned() if t is tensors[which] else real.__get__(t))
-    monkeypatch.setattr(paddle.Tensor, "place", place)
+    pretend_place(monkeypatch, tensors[which], "Place(gpu_pinned)")
     result = op(*tensors)
     op.check(result, operands, path)
     if op.derivatives:

@@ -89,13 +89,14 @@ def _build(*, with_cuda: bool) -> int:
 
 def _check() -> int:
     _info()
-    outcomes = [report.run("portable", device) for device in ("cpu", *_gpus())]
+    gpus = _gpus()
+    outcomes = [report.run("portable", device) for device in ("cpu", *gpus)]
     if not libraries.adapter.obstacle():
         outcomes.insert(0, report.run("native", "cpu"))
         cuda.load_if_cached()
     if cuda.library.loaded:
-        outcomes += map(_check_cuda, _gpus())
-    elif _gpus():
+        outcomes += map(_check_cuda, gpus)
+    elif gpus:
         print("The CUDA kernels are not built, so they are not checked: see `build --cuda`.")
     return _conclude(outcomes)
 
