@@ -62,7 +62,9 @@ install(FILES csrc/pn_kernels.h DESTINATION paddle_numerics/_kernels)
 install(DIRECTORY csrc/common csrc/cuda csrc/paddle csrc/scalar DESTINATION paddle_numerics/_kernels)
 
 if(PN_CHECKS)
-  add_executable(kernels_check csrc/checks/kernels_check.cc)
-  target_compile_options(kernels_check PRIVATE ${PN_CHECK_FLAGS})
-  target_link_libraries(kernels_check PRIVATE pn_kernels)
+  # An object of its own is compiled beside the loops, and not after them.
+  add_library(checks OBJECT csrc/checks/kernels_check.cc)
+  target_compile_options(checks PRIVATE -O1 ${PN_CHECK_FLAGS})
+  add_executable(kernels_check)
+  target_link_libraries(kernels_check PRIVATE checks pn_kernels)
 endif()

@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent.parent / "csrc/cpu/loops.cc"
@@ -30,8 +31,9 @@ def main() -> int:
     lines = SOURCE.read_text().splitlines()
     hot = [number for number, line in enumerate(lines, 1) if line.endswith("// hot")]
     failed = not hot
-    for isa, width in VECTOR_BYTES.items():
-        report = report_of(Path(sys.argv[1]), isa)
+    with ThreadPoolExecutor() as pool:
+        reports = pool.map(lambda isa: report_of(Path(sys.argv[1]), isa), VECTOR_BYTES)
+    for (isa, width), report in zip(VECTOR_BYTES.items(), reports, strict=True):
         done = Counter(
             re.findall(rf"loops\.cc:(\d+):\d+: .* vectorized using {width} byte", report)
         )
