@@ -68,11 +68,19 @@ bench: $(call installed,bench)
 accuracy: $(call installed,bench)
 	$(call bin,bench)/python -m benchmarks.accuracy $(ARGS)
 
-# The package is installed as users get it, not in editable mode.
-build/venv-%-$(PADDLE)/installed: $(SOURCES)
+# The package is built once, and installed as users get it, not in editable mode.
+PIP = $(@D)/bin/pip --quiet --disable-pip-version-check
+
+build/package/built: $(SOURCES)
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --config-settings=build-dir=build/pip \
-		"paddlepaddle==$(PADDLE)" ".[cpu,$*]"
+	rm -f $(@D)/*.whl
+	$(PIP) wheel --no-deps --wheel-dir $(@D) .
+	touch $@
+
+build/venv-%-$(PADDLE)/installed: build/package/built
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(PIP) install --force-reinstall --no-deps build/package/*.whl
+	$(PIP) install "paddlepaddle==$(PADDLE)" "$$(echo build/package/*.whl)[cpu,$*]"
 	touch $@
 
 # The kernel library alone: no Paddle and no Python.
