@@ -10,13 +10,15 @@ import numpy as np
 
 class _Classes:
     def __init__(self, *rows):
-        pairs = np.stack([np.asarray(row).astype("f8") for row in rows], 1)
-        distinct, inverse, counts = np.unique(
-            pairs, return_inverse=True, return_counts=True, axis=0
+        rows, kinds = [np.asarray(row).astype("f8") for row in rows], 0
+        for row in rows:
+            kinds = kinds * len(row) + np.unique(row, return_inverse=True)[1]
+        _, first, self.index_of_each, counts = np.unique(
+            kinds, return_index=True, return_inverse=True, return_counts=True
         )
-        self.index_of_each = inverse.ravel()
         self.counts = np.array(counts.tolist(), object)
-        self.logs = [self._log_softmax(column) for column in distinct.T]
+        self.values = [row[first] for row in rows]
+        self.logs = [self._log_softmax(column) for column in self.values]
         self.probabilities = [np.array([mpmath.exp(x) for x in logs]) for logs in self.logs]
 
     def _log_softmax(self, column):
@@ -56,13 +58,10 @@ def precise(function):
 
 @precise
 def log_softmax(x, g):
-    classes = _Classes(x)
-    total, (probabilities,) = mpmath.fsum(g.astype("f8").tolist()), classes.probabilities
-    each = probabilities[classes.index_of_each] * total
-    gradient = [
-        float(own - share) for own, share in zip(g.astype("f8").tolist(), each, strict=True)
-    ]
-    return classes.spread(classes.logs[0]), np.array(gradient)
+    classes = _Classes(x, g)
+    own = np.array([mpmath.mpf(each) for each in classes.values[1].tolist()])
+    gradient = own - classes.probabilities[0] * classes.sum(own)
+    return classes.spread(classes.logs[0]), classes.spread(gradient)
 
 
 @precise

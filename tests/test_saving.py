@@ -234,7 +234,8 @@ def test_a_function_that_has_run_is_saved_portable(tmp_path):
 
 
 def test_a_data_parallel_model_that_has_run_is_saved_portable(tmp_path):
-    model = paddle.jit.to_static(Model([], "float32"), specs("float32"), full_graph=True)
+    # Without a spec, Paddle saves the graph that ran last.
+    model = paddle.jit.to_static(Model([], "float32"), full_graph=True, backend=None)
     model.eval()
     model(paddle.ones([2]), paddle.ones([2]))
     # As DataParallel holds it; its constructor needs several ranks.

@@ -215,3 +215,14 @@ def test_the_default_compiler_settings(path):
     ROWS["rel_entr"].check(
         numpy(paddle.jit.to_static(model)(*map(tensor, operands))), operands, path
     )
+
+
+def test_a_call_for_which_sot_leaves_its_graph_keeps_its_gradients(path):
+    def model(x, y):
+        x = x * 1
+        pn.xlogy_(x, y)
+        return x * 1
+
+    x, y = np.array([0.0, 2]), np.array([0.0, 0.5])
+    expected = [[0, 2 * np.log(0.5)], [0, np.log(0.5)], [0, 4]]
+    np.testing.assert_allclose(sot(model, [x, y], np.ones(2)), expected, 1e-14)
