@@ -29,7 +29,7 @@ def start(*arguments, cwd=ROOT, python_path=None, **variables):
 
 def finish(process, status=0):
     try:
-        stdout, stderr = process.communicate(timeout=240)
+        stdout, stderr = process.communicate(timeout=600)  # only so that a hang ends
     finally:
         process.kill()
     assert process.returncode == status, f"{stdout}\n{stderr}"

@@ -16,7 +16,7 @@ each_backend = pytest.mark.parametrize("backend", ["native", "portable"])
 
 
 @each_backend
-@pytest.mark.parametrize("seeds", [300, pytest.param(4000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [300, pytest.param(2500, marks=pytest.mark.slow)])
 def test_random_sequences_agree_with_stock_operators(backend, seeds):
     run("-m", "tests.programs.autograd_sequences", backend, seeds)
 

@@ -55,16 +55,22 @@ def test_hard_rows_in_a_graph(op, dtype, run, path):
     op.check(run(public(op), operands, g), operands, g, path)
 
 
-@pytest.mark.slow
-@each_of_logits
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
-@pytest.mark.parametrize(
-    ("classes", "axis"), [(4099, -1), (200_000, -1), (300_001, -1), (20_000, 0)]
-)
-def test_long_hard_rows(op, dtype, classes, axis, path):
+def check_hard_rows(op, dtype, classes, axis, path):
     operands = [np.ascontiguousarray(np.moveaxis(x, -1, axis)) for x in stacked(op, dtype, classes)]
     g = op.incoming(operands, axis)
     op.check(dynamic(functools.partial(op, axis=axis), operands, g), operands, g, path, axis)
+
+
+@pytest.mark.slow
+@each_of_logits
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+class TestLongHardRows:
+    @pytest.mark.parametrize(("classes", "axis"), [(4099, -1), (200_000, -1), (20_000, 0)])
+    def test_of_a_vocabulary(self, op, dtype, classes, axis, path):
+        check_hard_rows(op, dtype, classes, axis, path)
+
+    def test_too_long_for_the_kernels_to_keep(self, op, dtype, native):
+        check_hard_rows(op, dtype, 300_001, -1, "native")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
