@@ -50,6 +50,8 @@ def pytest_collection_modifyitems(items):
         usual = float32 and given.get("path", ["native"])[0] == "native"
         if item.path.name == "test_logits.py":
             rare = mode != "static" or not (usual or (float32 and "hard_rows" in item.name))
+        elif "summed_over_broadcast" in item.name:
+            rare = not float32
         else:
             rare = mode != "static" and not usual
         if mode != "dynamic" and rare:

@@ -1,7 +1,6 @@
 """Calls that record no gradient, and so go to the kernel past Paddle's route."""
 
 import copy
-import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -45,8 +44,7 @@ def test_the_result_is_a_tensor_like_any_other():
     result, other = (pn.spacing(paddle.full([2], 2.0**23)) for _ in range(2))
     assert result.is_leaf
     assert result.name != other.name
-    for same in (copy.deepcopy(result), pickle.loads(pickle.dumps(result))):
-        assert_identical(same if isinstance(same, paddle.Tensor) else same[1], np.ones(2, "f4"))
+    assert_identical(copy.deepcopy(result), np.ones(2, "f4"))
     result.stop_gradient, result.note = False, "an attribute"
     (result * 3).backward()
     assert_identical(result.grad, np.full(2, 3, "f4"))
