@@ -16,7 +16,8 @@ def last_states(text: str) -> tuple[Tensor, Tensor]:
     """The state at each token, and the embeddings that turn states into logits."""
     stored = safetensors.numpy.load_file(hf_hub_download(MODEL, "model.safetensors"))
     weights = {name.removeprefix("transformer."): paddle.to_tensor(x) for name, x in stored.items()}
-    tokens = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).encode(text).ids
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+    tokens = list(tokenizer.encode(text).ids)
     count = len(tokens)
 
     def linear(x: Tensor, name: str) -> Tensor:
