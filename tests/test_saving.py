@@ -181,6 +181,17 @@ class OfLogits(paddle.nn.Layer):
         ]
 
 
+def test_the_predictor_divides_the_right_way_round(tmp_path):
+    @paddle.jit.to_static(full_graph=True)
+    def model(x):
+        return [pn.log_softmax(x), pn.entropy_from_logits(x, keepdim=True)]
+
+    paddle.jit.save(model, str(tmp_path / "model"), [InputSpec([None, None], name="x")])
+    operands = [np.stack([hard_pairs("float32", 10)["unrelated"][0]] * 2)]
+    for op, result in zip(LOGIT_TABLE, predict(tmp_path / "model", operands), strict=False):
+        op.check([result], operands, op.incoming(operands), "portable")
+
+
 def save_of_logits(folder):
     paddle.jit.save(
         OfLogits(), str(folder / "model"), [InputSpec([None, None], name=n) for n in "xy"]

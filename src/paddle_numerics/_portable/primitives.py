@@ -59,6 +59,11 @@ def negated(x: Tensor) -> Tensor:
     return x * number(x, -1.0)
 
 
+def reciprocal(x: Tensor) -> Tensor:
+    """Paddle 3.2's predictor swaps the operands of a division whose first one is broadcast."""
+    return paddle.ones_like(x) / x
+
+
 def is_false(condition: Tensor) -> Tensor:
     if paddle.in_dynamic_mode():  # on a CPU this is several times as quick as Paddle's negations
         return condition ^ paddle.ones_like(condition)

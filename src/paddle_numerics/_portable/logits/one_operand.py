@@ -9,7 +9,16 @@ from ..._compat.dtypes import format_of
 from ..._compat.mode import DYNAMIC
 from .. import custom
 from ..logarithm import log1p
-from ..primitives import amplified, extended, infinities, is_nonzero, narrowed, number, where
+from ..primitives import (
+    amplified,
+    extended,
+    infinities,
+    is_nonzero,
+    narrowed,
+    number,
+    reciprocal,
+    where,
+)
 from .row_form import (
     RowForm,
     any_of,
@@ -32,7 +41,7 @@ class _OneSoftmax(RowForm):
         self._ties = total(is_highest.astype(x.dtype)) - one
         self._unit = number(x, math.exp(-HEADROOM))
         self._rest = total(where(is_highest, 0.0, self._weights())) * self._unit + self._ties
-        self._share = one / (one + self._rest)
+        self._share = reciprocal(one + self._rest)
         self._log_sum = narrowed(log1p(extended(self._rest)), x)
 
     @once_in_a_graph

@@ -16,6 +16,7 @@ from ..primitives import (
     negated,
     number,
     polynomial,
+    reciprocal,
     unless,
     where,
 )
@@ -112,7 +113,7 @@ class Kl(_Comparison):
         d = expm1mx_series(d, 1) * number(d, 0.25)
         d = d * self._p.weights(self._headroom)
         # Each term is divided first only where the sum could overflow, as there is no headroom.
-        scale = where(is_nonzero(self._headroom), 1.0, number(d, 1.0) / self._sum)
+        scale = where(is_nonzero(self._headroom), 1.0, reciprocal(self._sum))
         value = total(where(near, d, far) * scale).abs() / (self._sum * scale) * number(d, 4.0)
 
         q_masks_more = any_of(paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits))
@@ -128,7 +129,7 @@ class Kl(_Comparison):
         # P (mean of u - u), with p's highest class as the pivot however far q's is from it.
         quarter = self._quarter_u(self._q_at_highest)
         root = self._p.root(_headroom_for(quarter))
-        share = number(root, 1.0) / total(root * root)
+        share = reciprocal(total(root * root))
         quarter = quarter * root
         mean = total(quarter * (root * share))
         quarter = root * mean - quarter
@@ -196,7 +197,7 @@ class Js(_Comparison):
         )
         log = log - highest(where(is_highest, log, -format_of(own).max))
         weights = own * mean
-        return weights * (log - total(weights * log) / self._sum) * (share / self._sum)
+        return weights * (log - total(weights * log) / self._sum) * (share * reciprocal(self._sum))
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
         (p, log_p), (q, log_q) = map(live_softmax, operands)
