@@ -7,8 +7,12 @@ from .arrays import finfo, numpy, tensor, times_two_to, wide
 
 
 def sum_to(shape, terms):
-    terms = terms.sum(tuple(range(terms.ndim - len(shape))))
-    return terms.sum(tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)
+    # Quadruple precision sums over one axis at a time, and has no zero of its own to start from.
+    extra = terms.ndim - len(shape)
+    for axis, extent in enumerate([1] * extra + list(shape)):
+        if extent == 1:
+            terms = terms.sum(axis, keepdims=True, initial=0)
+    return terms.reshape(shape)
 
 
 def second_order(op, operands, g, weights):
