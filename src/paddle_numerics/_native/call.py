@@ -41,7 +41,8 @@ class Registered:
             result = direct.value(self._function, operands[0], operands[-1])
             if result is not None:
                 return result
-        operands = [x.detach() for x in operands]  # Paddle itself would ignore no_grad
+        if wanted[0] or wanted[1]:
+            operands = [x.detach() for x in operands]  # Paddle itself would ignore no_grad
         return private.run_operator(self._name, *operands, *self._none_wanted, *attributes)[0]
 
     def _with_every_gradient(
