@@ -104,7 +104,7 @@ def test_nothing_overflows_on_the_way_to_a_native_derivative(op, dtype, native):
     for errors in gradient_errors(op, operands, g, dynamic(op, operands, g)[1:]):
         assert errors.max() <= 4, [x[errors.argmax()] for x in (*operands, g)]
     for errors in second_order_errors(op, operands, g, weight):
-        assert errors.max() <= 8, [x[errors.argmax()] for x in (*operands, g, weight)]
+        assert errors.max() <= 4, [x[errors.argmax()] for x in (*operands, g, weight)]
 
 
 @pytest.mark.parametrize("name", ["xlogy", "xlog1py"])
