@@ -27,7 +27,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 option(PN_WERROR "Treat compiler warnings as errors" OFF)
-option(PN_CHECKS "Also build the program that checks the kernels" OFF)
+option(PN_CHECKS "Offer the checks of the kernels, and report which loops are vectorised" OFF)
 
 # The results depend on each rounding being as written. These come after the user's CXXFLAGS, so
 # that a -ffast-math there is undone. Without the last two, selects and fma do not vectorise.
@@ -42,7 +42,13 @@ function(add_loops isa)
   target_compile_definitions(loops_${isa} PRIVATE PN_FIND_LOOPS=find_loops_${isa} PN_RUN_ROWS=run_rows_${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN} ${PN_LOOP_FLAGS})
   target_link_libraries(pn_kernels PRIVATE loops_${isa})
+  set_property(TARGET loops_${isa} PROPERTY PN_ISA ${isa})
 endfunction()
+
+if(PN_CHECKS AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(csrc/cpu/loops.cc PROPERTIES COMPILE_OPTIONS
+    -fopt-info-vec-optimized-missed=${CMAKE_BINARY_DIR}/vectorised-$<TARGET_PROPERTY:PN_ISA>.txt)
+endif()
 
 add_loops(baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
@@ -50,7 +56,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(avx2 -mavx2 -mfma -mf16c)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # Or GCC neither interleaves the steps of two registers, nor keeps structs of them out of memory.
-    list(APPEND avx2 -fschedule-insns -fsched-pressure --param=sra-max-scalarization-size-Ospeed=1024)
+    list(APPEND avx2 -fschedule-insns -fsched-pressure -fno-tree-ter
+      --param=sra-max-scalarization-size-Ospeed=1024)
   endif()
   add_loops(avx2 ${avx2})
   add_loops(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
@@ -62,9 +69,18 @@ install(FILES csrc/pn_kernels.h DESTINATION paddle_numerics/_kernels)
 install(DIRECTORY csrc/common csrc/cuda csrc/paddle csrc/scalar DESTINATION paddle_numerics/_kernels)
 
 if(PN_CHECKS)
-  # An object of its own is compiled beside the loops, and not after them.
-  add_library(checks OBJECT csrc/checks/kernels_check.cc)
-  target_compile_options(checks PRIVATE -O1 ${PN_CHECK_FLAGS})
-  add_executable(kernels_check)
-  target_link_libraries(kernels_check PRIVATE checks pn_kernels)
+  # The CUDA kernels for the CPU, with their threads run one after another.
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/kernels/*.cu csrc/cuda/schedule.cu)
+  set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+  add_library(simulation OBJECT EXCLUDE_FROM_ALL ${cuda_sources} csrc/checks/simulated_launch.cc)
+  add_library(pn_simulated_cuda SHARED EXCLUDE_FROM_ALL)
+  target_link_libraries(pn_simulated_cuda PRIVATE simulation)
+
+  # Objects of their own are compiled beside the loops, and not after them.
+  add_library(checks OBJECT EXCLUDE_FROM_ALL csrc/checks/kernels_check.cc csrc/checks/kinds.cc)
+  foreach(target simulation checks)
+    target_compile_options(${target} PRIVATE -O1 ${PN_CHECK_FLAGS})
+  endforeach()
+  add_executable(kernels_check EXCLUDE_FROM_ALL)
+  target_link_libraries(kernels_check PRIVATE checks simulation pn_kernels)
 endif()

@@ -2,18 +2,23 @@
 PYTHON ?= python3
 PADDLE ?= 3.3.1
 NVCC ?= nvcc
+# For the wheel. What runs on this machine is built for its own GPUs.
+CUDA_ARCHS ?= $(if $(filter cuda-check bench-cuda,$(MAKECMDGOALS)),$(OWN_CHIPS),70 80 90)
+OWN_CHIPS = $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d . | sort -u),\
+	$(error nvidia-smi found no GPU. Set CUDA_ARCHS))
+JOBS ?= $(shell nproc)
 SHELL := bash
 .SHELLFLAGS := -eo pipefail -c
 .DELETE_ON_ERROR:
 
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src csrc -type f -not -name '*.pyc')
-CXX_FILES := $(filter %.h %.cc %.cu,$(SOURCES))
+CXX_FILES := $(filter %.h %.cc %.cu,$(SOURCES)) $(wildcard tests/*/*.cc)
 environment = build/venv-$(1)-$(PADDLE)
 installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
 .PHONY: test test-slow test-gpu-habits test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
-	lint bench accuracy sanitize aarch64 cuda cuda-check
+	lint bench bench-cuda accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
 
 PYTEST = $(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
@@ -31,13 +36,15 @@ test-gpu-habits: $(call installed,test)
 	done
 
 test-peers: $(call installed,bench)
-	$(call bin,bench)/python -m pytest -q -m peers tests/test_autograd.py
+	$(call release,pn_simulated_cuda)
+	$(call bin,bench)/python -m pytest -q -m peers tests/test_{autograd,simulated_cuda}.py
 
 test-huge: $(call installed,test)
+	$(call release,pn_simulated_cuda)
 	$(call bin,test)/python -m pytest -q -m huge
 
-wheel:
-	$(PYTHON) tools/build_wheels.py
+wheel: cuda-for-wheel
+	$(PYTHON) -m tools.build_wheels $(WHEEL_CUDA)/libpn_cuda.so $(CUDA_ARCHS)
 
 test-wheel: wheel $(call installed,test)
 	$(call bin,test)/python -m pytest -q -m wheel tests/test_packaging.py $(ARGS)
@@ -52,14 +59,15 @@ demo: $(call installed,demo)
 	$(call bin,demo)/python examples/quick_start.py
 	$(call bin,demo)/python examples/nmf_digits.py
 
+lint: WARNINGS = --config-settings=cmake.define.PN_WERROR=ON
 lint: $(call installed,lint)
 	$(call bin,lint)/ruff check .
 	$(call bin,lint)/ruff format --check .
 	$(call bin,lint)/mypy
 	$(call bin,lint)/clang-format --dry-run --Werror $(CXX_FILES)
-	$(call bin,lint)/python tools/compile_adapter.py cpu build/lint/adapter.so
+	$(call bin,lint)/python tools/compile_adapter.py build/lint/adapter.so -Wall -Wextra -Werror
 	$(call bin,lint)/python tools/tables.py | cmp - csrc/scalar/tables.h
-	$(call cmake,release)
+	cmake -DPN_WERROR=ON --log-level=WARNING build/release && $(call release,all kernels_check pn_simulated_cuda)
 	$(call bin,lint)/python tools/check_vectorised.py build/release
 
 bench: $(call installed,bench)
@@ -68,13 +76,21 @@ bench: $(call installed,bench)
 accuracy: $(call installed,bench)
 	$(call bin,bench)/python -m benchmarks.accuracy $(ARGS)
 
-# The package is built once, and installed as users get it, not in editable mode.
+# The package is installed as users get it, not in editable mode. Its build folder is kept, so only
+# changed C++ is compiled, and lint and the checks of the kernels use the same build.
 PIP = $(@D)/bin/pip --quiet --disable-pip-version-check
 
-build/package/built: $(SOURCES)
-	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+release = cmake --build build/release --target $(1)
+
+build/package/tools: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(PIP) install "scikit-build-core>=0.12" ninja
+	touch $@
+
+build/package/built: $(SOURCES) build/package/tools
 	rm -f $(@D)/*.whl
-	$(PIP) wheel --no-deps --wheel-dir $(@D) .
+	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir $(@D) $(WARNINGS) \
+		--config-settings=build-dir=build/release --config-settings=cmake.define.PN_CHECKS=ON .
 	touch $@
 
 build/venv-%-$(PADDLE)/installed: build/package/built
@@ -83,10 +99,10 @@ build/venv-%-$(PADDLE)/installed: build/package/built
 	$(PIP) install "paddlepaddle==$(PADDLE)" "$$(echo build/package/*.whl)[cpu,$*]"
 	touch $@
 
-# The kernel library alone: no Paddle and no Python.
+# The kernel library alone, with no Paddle.
 
 cmake = cmake -S . -B build/$(1) --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DPN_WERROR=ON \
-	-DPN_CHECKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(2) && cmake --build build/$(1) -j 2 -- --no-print-directory
+	-DPN_CHECKS=ON $(2) && cmake --build build/$(1) --target kernels_check -j $(JOBS) -- --no-print-directory
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 # These checks would keep every number of the arithmetic in memory, and make it very slow to compile.
@@ -98,39 +114,52 @@ sanitize:
 		-DPN_LOOP_FLAGS="$(NOT_IN_ARITHMETIC);-fno-sanitize=alignment" -DPN_CHECK_FLAGS="$(NOT_IN_ARITHMETIC)")
 	build/sanitize/kernels_check
 
-aarch64:
-	$(call cmake,release)
+aarch64: build/package/built
+	$(call release,kernels_check)
 	$(call cmake,aarch64,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
 	build/release/kernels_check | tee build/release/checksum
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/kernels_check | tee build/aarch64/checksum
 	cmp build/release/checksum build/aarch64/checksum
 
-# The flags that cuda_build.py uses, for the chips in CUDA_ARCHS, with PTX for later ones.
-CUDA_ARCHS ?= 80 90
-NEWEST := $(lastword $(CUDA_ARCHS))
-CUDA_CODE := $(foreach arch,$(CUDA_ARCHS),-gencode=arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode=arch=compute_$(NEWEST),code=compute_$(NEWEST)
-CUDA_FLAGS := -std=c++17 -O3 --fmad=false --ftz=false --prec-div=true -Icsrc -Werror=all-warnings
+# The CUDA library: machine code for the chips in CUDA_ARCHS, and PTX for later ones. It is built by
+# the wheel's own compilers, or by NVCC to be run on this machine. Neither needs CMake or Paddle.
 
-build/cuda/libpn_cuda.so: $(CXX_FILES)
-	mkdir -p $(@D)
-	$(NVCC) $(CUDA_FLAGS) $(CUDA_CODE) --threads 0 -shared -Xcompiler=-fPIC,-fvisibility=hidden \
-		csrc/cuda/launch.cu -o $@
+CHIPS := $(shell printf '%s\n' $(CUDA_ARCHS) | sort -n)
+WHEEL_CUDA := build/wheel/sm$(shell printf _%s $(CHIPS))
+CUDA := build/cuda/sm$(shell printf _%s $(CHIPS))
+CUDA_SOURCES := $(filter csrc/cuda/%.cu,$(SOURCES))
+CUDA_HEADERS := csrc/cuda/nvcc.flags $(filter-out csrc/paddle/%,$(filter %.h,$(SOURCES)))
+CUDA_COMMAND = $(NVCC) -ccbin $(CXX) --options-file csrc/cuda/nvcc.flags -Icsrc -Werror=all-warnings \
+	$(foreach chip,$(CHIPS),-gencode=arch=compute_$(chip),code=sm_$(chip)) \
+	-gencode=arch=compute_$(lastword $(CHIPS)),code=compute_$(lastword $(CHIPS))
+with_wheels_compilers = compilers=$$($(PYTHON) -m tools.toolchains); \
+	$(MAKE) --no-print-directory -j $(JOBS) $$compilers CUDA=$(WHEEL_CUDA)
 
-# Built without CMake or Paddle, which a machine with a GPU may lack.
-build/cuda/loops.o: $(CXX_FILES)
-	mkdir -p $(@D)
-	$(CXX) -std=c++17 -O1 -ffp-contract=off -Icsrc -DPN_FIND_LOOPS=find_loops_baseline \
-		-c csrc/cpu/loops.cc -o $@
+$(CUDA)/%.cu.o: csrc/%.cu $(CUDA_HEADERS)
+	@mkdir -p $(@D)
+	$(CUDA_COMMAND) -c $< -o $@
 
-build/cuda/cuda_check: build/cuda/libpn_cuda.so build/cuda/loops.o
-	$(NVCC) $(CUDA_FLAGS) -Xcompiler=-ffp-contract=off,-Wall,-Wextra \
-		csrc/checks/cuda_check.cc csrc/cpu/driver.cc build/cuda/loops.o \
-		-L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
+$(CUDA)/libpn_cuda.so: $(CUDA_SOURCES:csrc/%=$(CUDA)/%.o)
+	$(CUDA_COMMAND) -shared -Xlinker=-s $^ -o $@
 
-cuda: build/cuda/cuda_check $(call installed,lint)
-	$(call bin,lint)/python tools/compile_adapter.py cuda build/cuda/cuda_branch.o
+$(CUDA)/%.cc.o: csrc/%.cc $(CUDA_HEADERS)
+	@mkdir -p $(@D)
+	$(CUDA_COMMAND) -Xcompiler=-O1,-ffp-contract=off,-Wall,-Wextra -DPN_FIND_LOOPS=find_loops_baseline -c $< -o $@
 
-cuda-check: build/cuda/cuda_check
+$(CUDA)/cuda_check: $(CUDA)/libpn_cuda.so $(patsubst %,$(CUDA)/%.cc.o,checks/cuda_check checks/kinds cpu/driver cpu/loops)
+	$(CUDA_COMMAND) $(filter %.o,$^) -L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
+
+cuda-for-wheel:
+	$(with_wheels_compilers) $(WHEEL_CUDA)/libpn_cuda.so
+
+cuda: cuda-for-wheel
+	$(PYTHON) -m tools.check_instructions $(WHEEL_CUDA)/libpn_cuda.so $(ARGS)
+	$(with_wheels_compilers) $(WHEEL_CUDA)/cuda_check
+
+cuda-check: $(CUDA)/cuda_check
 	$<
+
+# With the PyTorch and JAX that PYTHON has, as they must fit the machine's driver.
+bench-cuda: $(CUDA)/libpn_cuda.so
+	$(PYTHON) -m benchmarks.cuda $< $(ARGS)

@@ -118,10 +118,11 @@ PN_EXPORT const char* pn_cpu_isa_name(int isa);
 PN_EXPORT const char* pn_cpu_run(const pn_call* calls, int count, int isa, pn_parallel_for run);
 PN_EXPORT const char* pn_cpu_run_rows(const pn_rows_call* call, int isa, pn_parallel_for run);
 
-// In the CUDA library. Pointers are to memory of the current device. The work is queued on
-// `stream`, and needs `workspace` to hold pn_cuda_workspace_bytes(call) until it has run.
-PN_EXPORT size_t pn_cuda_workspace_bytes(const pn_call* call);
-PN_EXPORT const char* pn_cuda_run(const pn_call* call, void* workspace, void* stream);
+// In the CUDA library. The first checks the calls, which share their inputs, and does not touch the
+// GPU. The second queues them on `stream`. Pointers are to memory of the current device, and the
+// workspace must last until the work has run.
+PN_EXPORT const char* pn_cuda_prepare(const pn_call* calls, int count, size_t* workspace_bytes);
+PN_EXPORT const char* pn_cuda_run(const pn_call* calls, int count, void* workspace, void* stream);
 
 #ifdef __cplusplus
 }

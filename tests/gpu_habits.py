@@ -41,6 +41,9 @@ def pretend_place(monkeypatch, tensor, name):
         def is_cpu_place(self):
             return False
 
+        def is_gpu_place(self):
+            return False
+
         def __str__(self):
             return name
 

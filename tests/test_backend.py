@@ -8,7 +8,7 @@ import paddle_numerics as pn
 from paddle_numerics._compat import private
 from paddle_numerics._compat.mode import DYNAMIC
 from paddle_numerics._dispatch import backend
-from paddle_numerics._native import cuda, direct, libraries
+from paddle_numerics._native import cuda_library, direct, libraries
 
 from .modes import ast, dynamic, sot, static
 from .table import each_operator
@@ -42,7 +42,6 @@ def test_what_auto_chooses(run, native, native_calls):
 
 
 def test_other_devices_are_portable_unless_asked():
-    assert not backend.is_native(DYNAMIC, "gpu")
     assert not backend.is_native(DYNAMIC, "xpu")
     with pn.backend("native"), pytest.raises(RuntimeError, match="no kernels for xpu"):
         backend.is_native(DYNAMIC, "xpu")
@@ -50,7 +49,7 @@ def test_other_devices_are_portable_unless_asked():
 
 def test_native_cuda_needs_a_cuda_paddle(native, monkeypatch):
     monkeypatch.setattr(paddle, "is_compiled_with_cuda", lambda: False)
-    monkeypatch.setattr(cuda, "library", libraries.Library(cuda._load))
+    monkeypatch.setattr(cuda_library, "library", libraries.Library(cuda_library._load))
     with pytest.raises(RuntimeError, match="built without CUDA"):
         backend.is_native(DYNAMIC, "gpu")
 

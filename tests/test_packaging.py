@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,11 +10,15 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from benchmarks.c_interface import VALUE, Library, Memory
 from tools.build_wheels import DIST, RELEASES, environment, paddle_environment
+from tools.toolchains import nvcc
 
 from .processes import ROOT, run
+from .stand_in.machines import Machine
 
 pytestmark = pytest.mark.wheel
 
@@ -66,9 +71,63 @@ def test_the_wheel_is_native_at_once_and_gives_a_source_builds_bits(release, tmp
     pip_install(the("*manylinux_2_28_x86_64.whl"), tmp_path)
     found, warnings = use(release, tmp_path)
     assert (found["path"], warnings) == ("native", [])
+    assert not found["has loaded cuda"]
     assert found["file"].startswith(str(tmp_path))
     assert not (tmp_path / ".cache/paddle-numerics").exists()
     assert found["digest"] == json.loads(run(PROGRAM).stdout.splitlines()[-1])["digest"]
+
+
+def test_a_cuda_build_of_a_listed_paddle_needs_no_compiler(tmp_path):
+    pip_install(the("*manylinux*.whl"), tmp_path)
+    code = """
+import paddle
+paddle.is_compiled_with_cuda = lambda: True
+from paddle_numerics._native import libraries
+print(libraries.adapter.obstacle(), libraries.adapter.loaded.file.name)
+"""
+    done = call(paddle_environment(NEWEST[0]) / "python", "-c", code, folder=tmp_path)
+    assert done.stdout.split() == ["None", "adapter-paddle3.2.so"]
+
+
+def test_the_wheels_cuda_library_stands_alone_and_has_the_chips_that_it_lists(tmp_path):
+    assert the("*manylinux*.whl").stat().st_size <= 30e6
+    zipfile.ZipFile(the("*manylinux*.whl")).extractall(tmp_path)
+    library = tmp_path / "paddle_numerics/_kernels/libpn_cuda.so"
+    chips = json.loads(library.with_name("cuda.json").read_text())["chips"]
+
+    def listed(pattern, *command):
+        return set(re.findall(pattern, subprocess.check_output([*command, library], text=True)))
+
+    cuobjdump = nvcc().with_name("cuobjdump")
+    assert listed(r"sm_(\d+)", cuobjdump, "--list-elf") == set(map(str, chips))
+    assert listed(r"sm_(\d+)", cuobjdump, "--list-ptx") == {str(max(chips))}
+    assert listed(r" [TW] (\w+)", "nm", "-D", "--defined-only") - {"_init", "_fini"} == {
+        "pn_cuda_prepare",
+        "pn_cuda_run",
+    }
+    assert not listed(r"(?i)paddle|phi|cuda", "nm", "-D", "--undefined-only")
+    system = {"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++"}
+    assert listed(r"NEEDED +(lib[^.]+)", "objdump", "-p") <= system
+
+    # It loads with no driver, and a launch then fails with CUDA's own words.
+    x = np.ones(3, "f4")
+    memory = Memory(x.ctypes.data, x.shape, x)
+    launch = Library(library, lambda _: memory).bind(
+        "entr", "float32", [memory] * 2, {VALUE: memory}
+    )
+    if not shutil.which("nvidia-smi"):
+        with pytest.raises(RuntimeError, match="CUDA"):
+            launch(0)
+
+
+def test_a_source_install_builds_its_cuda_library(tmp_path, native):
+    machine = Machine(tmp_path)
+    machine.settings["nvcc"] = "real"
+    code = """
+from paddle_numerics._native import cuda_library
+print(cuda_library.library.obstacle(), bool(cuda_library.library.loaded.handle.pn_cuda_run))
+"""
+    assert machine.use(code, PATH=f"{nvcc().parent}:{os.environ['PATH']}")[0] == ["None", "True"]
 
 
 def test_an_unlisted_paddle_gets_no_prebuilt_adapter(tmp_path):
@@ -107,5 +166,6 @@ def test_the_pure_wheel_holds_nothing_compiled():
 
 
 def test_make_wheel_says_that_it_needs_micromamba(tmp_path):
-    done = call(sys.executable, ROOT / "tools/build_wheels.py", folder=tmp_path, status=1)
+    copy = shutil.copytree(ROOT / "tools", tmp_path / "tools")
+    done = call(sys.executable, copy / "toolchains.py", folder=tmp_path, status=1)
     assert "needs micromamba" in done.stderr

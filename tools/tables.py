@@ -82,18 +82,27 @@ def log_tables(c_type: str) -> dict[str, list[mpf]]:
     logs = [-mpmath.log(c) for c in RECIPROCALS]
     return {
         "reciprocals": [mpf(c) for c in RECIPROCALS],
-        "log_steps": [step, high, low],
         "logs": [log - i * step for i, log in enumerate(logs)],
         "logs_hi": [short(log) - i * high for i, log in enumerate(logs)],
         "logs_lo": [log - short(log) - i * low for i, log in enumerate(logs)],
+        "log_steps": [step, high, low],
     }
 
 
-def table(name: str, values: list[mpf], c_type: str) -> str:
-    entries = "".join(f"      {literal(value, c_type)},\n" for value in values)
+def joined(tables: dict[str, list[mpf]], c_type: str) -> str:
+    entries, accessors, start = "", "", 0
+    for name, values in tables.items():
+        entries += f"      // {name}\n"
+        entries += "".join(f"      {literal(value, c_type)},\n" for value in values)
+        accessors += (
+            f"\nPN_FUNCTION const {c_type}* {name}({c_type} type) "
+            f"{{ return log_tables(type) + {start}; }}"
+        )
+        start += len(values)
     return (
-        f"PN_FUNCTION const {c_type}* {name}({c_type}) {{\n"
-        f"  static const {c_type} table[] = {{\n{entries}  }};\n  return table;\n}}"
+        f"PN_FUNCTION const {c_type}* log_tables({c_type}) {{\n"
+        f"  alignas(64) static const {c_type} table[] = {{\n{entries}  }};\n  return table;\n}}"
+        + accessors
     )
 
 
@@ -113,13 +122,13 @@ def polynomial(p: Polynomial, c_type: str, terms: int) -> str:
 
 def main() -> None:
     mpmath.mp.prec = 200
-    tables = {c_type: log_tables(c_type) for c_type in TYPES}
     parts = [
         "// Written by tools/tables.py; do not edit.\n// clang-format off\n#pragma once",
         '#include "scalar/polynomial.h"\n\nnamespace pn {\nnamespace {',
         "// log.h says what these are. `logs` is also given as a multiple of 2^-16 and a rest,\n"
-        "// and `log_steps` is log(2) / 8, whole and in two such parts.",
-        *(table(name, tables[each][name], each) for name in tables["float"] for each in TYPES),
+        "// and `log_steps` is log(2) / 8, whole and in two such parts.\n"
+        "// They share an array, so that a GPU computes one address for all.",
+        *(joined(log_tables(c_type), c_type) for c_type in TYPES),
         *(
             polynomial(p, c_type, terms)
             for p in POLYNOMIALS

@@ -3,18 +3,20 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <memory>
 #include <random>
 #include <vector>
 
-#include "common/catalog.h"
+#include "checks/kinds.h"
 #include "cpu/float_mode.h"
 
 namespace pn {
 namespace {
 
 using Shape = std::vector<int64_t>;
+using Results = std::vector<uint64_t>;
 
 inline int64_t count_of(const Shape& shape) {
   int64_t count = 1;
@@ -26,51 +28,62 @@ inline int64_t count_of(const Shape& shape) {
 // AddressSanitizer sees any overrun.
 struct Array {
   Shape shape;
-  size_t bytes, skew;
+  size_t element_size, bytes, skew;
   std::unique_ptr<char, decltype(&free)> memory;
 
-  Array(Shape extents, size_t element_size, size_t skew_elements)
+  Array(Shape extents, size_t size, size_t skew_elements)
       : shape(std::move(extents)),
-        bytes(count_of(shape) * element_size),
-        skew(skew_elements * element_size),
+        element_size(size),
+        bytes(count_of(shape) * size),
+        skew(skew_elements * size),
         memory(static_cast<char*>(malloc(bytes + skew ? bytes + skew : 1)), free) {}
 
   char* data() const { return memory.get() + skew; }
   pn_tensor tensor() const { return {data(), shape.data(), int(shape.size())}; }
+
+  template <class Visit>
+  void with_element(int64_t index, Visit visit) const {
+    if (element_size == 1) visit(reinterpret_cast<uint8_t*>(data())[index]);
+    if (element_size == 2) visit(reinterpret_cast<uint16_t*>(data())[index]);
+    if (element_size == 4) visit(reinterpret_cast<uint32_t*>(data())[index]);
+    if (element_size == 8) visit(reinterpret_cast<uint64_t*>(data())[index]);
+  }
+  uint64_t get(int64_t index) const {
+    uint64_t bits = 0;
+    return with_element(index, [&](auto& element) { bits = element; }), bits;
+  }
+  void set(int64_t index, uint64_t bits) const {
+    with_element(index, [=](auto& element) { element = bits; });
+  }
 };
 
-template <class K, class F>
+// One call, or those of both gradients, on the same inputs.
 struct Case {
-  using Stored = typename F::Bits;
-  using Result = ResultOf<K, F>;
-  using Results = std::vector<Result>;
+  Shape shape;  // of the broadcast
+  std::vector<Array> inputs, outputs;
+  std::vector<Kind> kinds;
+  std::vector<pn_call> calls;
 
-  std::vector<Array> arrays;  // the inputs, then the output
-  Shape shape;                // of the broadcast
-  pn_call call;
-  bool summed;
+  int count() const { return int(calls.size()); }
 
-  const Array& output() const { return arrays.back(); }
-
-  // Moves the output away, with every NaN made the same.
+  // Moves the outputs away, with every NaN made the same.
   Results take_results() const {
-    Results results(output().bytes / sizeof(Result));
-    if (!results.empty()) memcpy(results.data(), output().data(), output().bytes);
-    memset(output().data(), 0x5a, output().bytes);
-    for (Result& result : results) result = canonical(result);
+    Results results;
+    for (int i = 0; i < count(); ++i) {
+      const int64_t elements = count_of(outputs[i].shape);
+      for (int64_t j = 0; j < elements; ++j)
+        results.push_back(kinds[i].canonical(outputs[i].get(j)));
+      memset(outputs[i].data(), 0x5a, outputs[i].bytes);
+    }
     return results;
   }
 
-  static Result canonical(Result result) {
-    if constexpr (K::kArithmetic) return holds_nan<F>(result) ? F::kNaN : result;
-    return result;
-  }
-
-  void require_equal(const Results& actual, const Results& expected, const char* who) const {
+  void require_results(const Results& expected, const char* who) const {
+    const Results actual = take_results();
     for (size_t i = 0; i < expected.size(); ++i) {
       if (actual[i] == expected[i]) continue;
       printf("FAILED: %s, operator %d, part %d, dtype %d: element %zu of %zu is %llx, not %llx\n",
-             who, call.op, call.part, call.dtype, i, expected.size(),
+             who, calls[0].op, calls[0].part, calls[0].dtype, i, expected.size(),
              static_cast<unsigned long long>(actual[i]),
              static_cast<unsigned long long>(expected[i]));
       exit(1);
@@ -98,37 +111,56 @@ inline void backwards(pn_task task, void* state, int64_t count) {
 class Generator {
  public:
   // The first rounds of each kernel are large enough for several tasks, tiles and folds.
-  template <class K, class F>
-  Case<K, F> make(const pn_call& kind, int round) {
-    Case<K, F> c;
-    c.call = kind;
-    const Shape full = round == 0   ? Shape{2 + below(3), 35001 + below(99)}
-                       : round == 1 ? Shape{2, 3, 2, 1200 + below(9), 2, 5}
-                                    : small_shape();
+  Case make(const Kind& kind, int round) {
+    Case c;
+    const Shape full = c.shape = round == 0   ? Shape{2 + below(3), 35001 + below(99)}
+                                 : round == 1 ? Shape{2, 3, 2, 1200 + below(9), 2, 5}
+                                              : small_shape();
     const bool dense = below(3) == 0, aligned = below(3) != 0;
     std::vector<Shape> shapes;
-    for (int i = 0; i < K::kInputs; ++i) {
+    for (int i = 0; i < kind.input_count; ++i) {
       shapes.push_back(dense ? (below(5) ? full : Shape{}) : broadcasting_to(full));
     }
-    shapes[below(K::kInputs)] = c.shape = full;
-    Shape result = kind.part != PN_VALUE && below(2) ? broadcasting_to(full) : full;
-    if (round == 1 && kind.part != PN_VALUE) result = {3, 1, full[3], 1, 5};
-    c.summed = count_of(result) != count_of(full);
+    shapes[below(kind.input_count)] = full;
+
+    c.kinds.push_back(kind);
+    if (kind.part == PN_GRAD_X && round > 1 && below(2)) {
+      c.kinds.push_back(*find_kind(kind.op, PN_GRAD_Y, kind.dtype));
+    }
+    bool sums = false;
+    for (const Kind& each : c.kinds) {
+      Shape result = kind.part != PN_VALUE && below(2) ? broadcasting_to(full) : full;
+      if (round == 1 && kind.part != PN_VALUE) result = {3, 1, full[3], 1, 5};
+      sums |= count_of(result) != count_of(full);
+      c.outputs.emplace_back(result, each.output_size, aligned ? 0 : below(4));
+      c.calls.push_back({each.op, each.part, each.dtype, {}, c.outputs.back().tensor()});
+    }
 
     // Sums of wild values would overflow or not by their order, which is each path's own.
-    const int wildness = c.summed ? 0 : int(below(4));
-    for (int i = 0; i < K::kInputs; ++i) {
-      c.arrays.emplace_back(shapes[i], sizeof(typename F::Bits), aligned ? 0 : below(4));
-      auto* const values = reinterpret_cast<typename F::Bits*>(c.arrays[i].data());
-      for (int64_t j = count_of(shapes[i]); j-- > 0;) values[j] = value<F>(wildness, i == 0);
+    const int wildness = sums ? 0 : int(below(4));
+    for (int i = 0; i < kind.input_count; ++i) {
+      const Array& input =
+          c.inputs.emplace_back(shapes[i], kind.input_size, aligned ? 0 : below(4));
+      for (int64_t j = count_of(shapes[i]); j-- > 0;) input.set(j, value(kind, wildness, i == 0));
+      for (pn_call& call : c.calls) call.inputs[i] = input.tensor();
     }
-    c.arrays.emplace_back(result, sizeof(typename Case<K, F>::Result), aligned ? 0 : below(4));
-    for (int i = 0; i < K::kInputs; ++i) c.call.inputs[i] = c.arrays[i].tensor();
-    c.call.output = c.output().tensor();
     return c;
   }
 
   int64_t below(int64_t bound) { return int64_t(random_() % uint64_t(bound)); }
+
+  // Wildness 0 is everyday input, 1 has a rare odd value, 2 is any bits and 3 special values.
+  uint64_t value(const Kind& f, int wildness, bool often_zero) {
+    const uint64_t bits = random_() >> (64 - 8 * f.input_size);
+    if (!f.one || wildness == 2) return bits;
+    if (wildness == 3 || (wildness == 1 && below(1500) == 0)) {
+      const uint64_t special[] = {0,         1,         f.min_normal, f.one, f.one + 1,
+                                  f.one - 1, f.top - 1, f.top,        f.nan};
+      return special[below(std::size(special))] | (bits & f.sign);
+    }
+    if (often_zero && below(10) == 0) return 0;
+    return f.one - 4 * f.min_normal + bits % (8 * f.min_normal);
+  }
 
  private:
   Shape small_shape() {
@@ -151,40 +183,8 @@ class Generator {
     return shape;
   }
 
-  // Wildness 0 is everyday input, 1 has a rare odd value, 2 is any bits and 3 special values.
-  template <class F>
-  typename F::Bits value(int wildness, bool often_zero) {
-    using Bits = typename F::Bits;
-    const Bits bits = Bits(random_());
-    if constexpr (F::kIsFloat) {
-      if (wildness == 3 || (wildness == 1 && below(1500) == 0)) {
-        constexpr Bits kSpecial[] = {0,           1,           F::kMinNormal, F::kOne, F::kOne + 1,
-                                     F::kOne - 1, F::kTop - 1, F::kTop,       F::kNaN};
-        return kSpecial[below(std::size(kSpecial))] | (bits & F::kSign);
-      }
-      if (wildness < 2) {
-        if (often_zero && below(10) == 0) return 0;
-        return Bits(F::kOne - 4 * F::kMinNormal + bits % (8 * F::kMinNormal));
-      }
-    }
-    return bits;
-  }
-
   std::mt19937_64 random_{20260101};
 };
-
-// Calls visitor(kind, kernel, format) for every kernel there is.
-template <class Visitor>
-void for_each_kernel(Visitor visitor) {
-  pn_call kind = {};
-  for (kind.op = 0; kind.op < PN_OP_COUNT; ++kind.op) {
-    for (kind.part = 0; kind.part < PN_PART_COUNT; ++kind.part) {
-      for (kind.dtype = 0; kind.dtype < PN_DTYPE_COUNT; ++kind.dtype) {
-        visit_kernel(kind, [&](auto kernel, auto format) { visitor(kind, kernel, format); });
-      }
-    }
-  }
-}
 
 }  // namespace
 }  // namespace pn

@@ -1,7 +1,5 @@
-// On a GPU: requires the CPU kernels' bits from every CUDA kernel, then prints bandwidths.
+// On a GPU: requires the CPU kernels' bits from every CUDA kernel, launched or replayed by a graph.
 #include <cuda_runtime.h>
-
-#include <algorithm>
 
 #include "checks/cases.h"
 
@@ -26,83 +24,51 @@ class DeviceMemory {
   void* data_ = nullptr;
 };
 
-template <class K, class F>
-void compare(const Case<K, F>& c, cudaStream_t stream) {
-  require_success(pn_cpu_run(&c.call, 1, pn_cpu_best_isa(), nullptr));
-  const auto expected = c.take_results();
-
-  pn_call call = c.call;
-  std::vector<std::unique_ptr<DeviceMemory>> copies;
-  for (const Array& array : c.arrays) {
-    pn_tensor& tensor = &array == &c.output() ? call.output : call.inputs[copies.size()];
-    copies.push_back(std::make_unique<DeviceMemory>(array.skew + array.bytes));
-    tensor.data = copies.back()->data() + array.skew;
-    require_cuda(
-        cudaMemcpyAsync(tensor.data, array.data(), array.bytes, cudaMemcpyDefault, stream));
-  }
-  const DeviceMemory workspace(pn_cuda_workspace_bytes(&call));
-  require_success(pn_cuda_run(&call, workspace.data(), stream));
-  require_cuda(cudaStreamSynchronize(stream));
-  require_cuda(
-      cudaMemcpy(c.output().data(), call.output.data, c.output().bytes, cudaMemcpyDefault));
-  c.require_equal(c.take_results(), expected, "GPU");
-}
-
-// In GB/s, from the median of several runs.
 template <class Work>
-double bandwidth(double bytes, cudaStream_t stream, Work work) {
-  cudaEvent_t start, stop;
-  require_cuda(cudaEventCreate(&start));
-  require_cuda(cudaEventCreate(&stop));
-  std::vector<float> milliseconds(11);
-  for (float& elapsed : milliseconds) {
-    require_cuda(cudaEventRecord(start, stream));
-    work();
-    require_cuda(cudaEventRecord(stop, stream));
-    require_cuda(cudaEventSynchronize(stop));
-    require_cuda(cudaEventElapsedTime(&elapsed, start, stop));
-  }
-  cudaEventDestroy(start);
-  cudaEventDestroy(stop);
-  std::sort(milliseconds.begin(), milliseconds.end());
-  return bytes / milliseconds[milliseconds.size() / 2] / 1e6;
+void replay(cudaStream_t stream, Work work) {
+  cudaGraph_t graph;
+  cudaGraphExec_t ready;
+  require_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  work();
+  require_cuda(cudaStreamEndCapture(stream, &graph));
+  require_cuda(cudaGraphInstantiateWithFlags(&ready, graph, 0));
+  require_cuda(cudaGraphLaunch(ready, stream));
+  require_cuda(cudaStreamSynchronize(stream));
+  require_cuda(cudaGraphExecDestroy(ready));
+  require_cuda(cudaGraphDestroy(graph));
 }
 
-void print_bandwidths(cudaStream_t stream) {
-#define PN_ENTRY(name, Op, operands, kind) {#name, operands},
-  const std::pair<const char*, int> operators[] = {PN_OPERATORS(PN_ENTRY)};
-#undef PN_ENTRY
-  const char* const dtypes[] = {"float16", "bfloat16", "float32", "float64"};
-  const char* const parts[] = {"value", "gradient of x", "gradient of y"};
-  const int64_t count = 1 << 26;
-  const size_t largest = count * sizeof(double);
-  const DeviceMemory inputs[] = {DeviceMemory(largest), DeviceMemory(largest),
-                                 DeviceMemory(largest)};
-  const DeviceMemory output(largest);
-  // These bytes make an ordinary positive number in every format.
-  for (int i = 0; i < 3; ++i)
-    require_cuda(cudaMemsetAsync(inputs[i].data(), 0x3c + i, largest, stream));
+void compare(const Case& c, cudaStream_t stream, bool captured) {
+  require_success(pn_cpu_run(c.calls.data(), c.count(), pn_cpu_best_isa(), nullptr));
+  const Results expected = c.take_results();
 
-  const double copy = bandwidth(2.0 * largest, stream, [&] {
-    require_cuda(
-        cudaMemcpyAsync(output.data(), inputs[0].data(), largest, cudaMemcpyDefault, stream));
-  });
-  printf("%-37s %6.0f GB/s\n", "device-to-device copy", copy);
+  std::vector<std::unique_ptr<DeviceMemory>> copies;
+  const auto copy_of = [&](const Array& array) {
+    copies.push_back(std::make_unique<DeviceMemory>(array.skew + array.bytes));
+    char* const data = copies.back()->data() + array.skew;
+    require_cuda(cudaMemcpyAsync(data, array.data(), array.bytes, cudaMemcpyDefault, stream));
+    return data;
+  };
+  std::vector<pn_call> calls = c.calls;
+  for (size_t i = 0; i < c.inputs.size(); ++i) {
+    char* const data = copy_of(c.inputs[i]);
+    for (pn_call& call : calls) call.inputs[i].data = data;
+  }
+  for (int i = 0; i < c.count(); ++i) calls[i].output.data = copy_of(c.outputs[i]);
 
-  for_each_kernel([&](pn_call call, auto kernel, auto format) {
-    using C = Case<decltype(kernel), decltype(format)>;
-    const auto [name, operands] = operators[call.op];
-    if (call.dtype > PN_FLOAT64 || call.part > operands) return;
-    for (int i = 0; i < 3; ++i) call.inputs[i] = {inputs[i].data(), &count, 1};
-    call.inputs[1] = call.inputs[operands - 1];
-    call.output = {output.data(), &count, 1};
-    const int read = operands + (call.part != PN_VALUE);
-    const double bytes = count * (read * sizeof(typename C::Stored) + sizeof(typename C::Result));
-    const double speed =
-        bandwidth(bytes, stream, [&] { require_success(pn_cuda_run(&call, nullptr, stream)); });
-    printf("%-13s %-14s %-8s %6.0f GB/s %4.0f%%\n", name, parts[call.part], dtypes[call.dtype],
-           speed, 100 * speed / copy);
-  });
+  size_t bytes;
+  require_success(pn_cuda_prepare(calls.data(), c.count(), &bytes));
+  const DeviceMemory workspace(bytes);
+  const auto work = [&] {
+    require_success(pn_cuda_run(calls.data(), c.count(), workspace.data(), stream));
+  };
+  captured ? replay(stream, work) : work();
+  require_cuda(cudaStreamSynchronize(stream));
+  for (int i = 0; i < c.count(); ++i) {
+    const Array& output = c.outputs[i];
+    require_cuda(cudaMemcpy(output.data(), calls[i].output.data, output.bytes, cudaMemcpyDefault));
+  }
+  c.require_results(expected, captured ? "a graph's replay" : "GPU");
 }
 
 }  // namespace
@@ -116,11 +82,10 @@ int main() {
   require_cuda(cudaStreamCreate(&stream));
   Generator generator;
   int calls = 0;
-  for_each_kernel([&](const pn_call& kind, auto kernel, auto format) {
+  for (const Kind& kind : every_kind()) {
     for (int round = 0; round < kRounds; ++round, ++calls) {
-      compare(generator.make<decltype(kernel), decltype(format)>(kind, round), stream);
+      compare(generator.make(kind, round), stream, round % 3 == 0);
     }
-  });
+  }
   printf("%s gave the CPU's bits in %d calls.\n", properties.name, calls);
-  print_bandwidths(stream);
 }

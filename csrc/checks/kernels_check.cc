@@ -3,13 +3,12 @@
 // a simulated grid. Prints a checksum of them, which every platform must share.
 #include "checks/cases.h"
 #include "checks/rows.h"
-#include "cpu/float_mode.h"
 #include "cuda/schedule.h"
 
 namespace pn {
 namespace {
 
-constexpr int kRounds = 60;
+constexpr int kRounds = 60, kAttempts = 100000;
 
 // By definition, and not by the plan, which is under test.
 int64_t element_at(const Shape& shape, const Shape& full, int64_t position) {
@@ -23,75 +22,92 @@ int64_t element_at(const Shape& shape, const Shape& full, int64_t position) {
   return offset;
 }
 
-template <class K, class F>
-typename Case<K, F>::Results by_plain_loop(const Case<K, F>& c) {
-  typename Case<K, F>::Results results(count_of(c.output().shape));
-  std::vector<Sum> sums(c.summed ? results.size() : 0, Sum{0, 0});
-  for (int64_t position = count_of(c.shape); position-- > 0;) {
-    typename K::In in[PN_MAX_INPUTS] = {};
-    for (int i = 0; i < K::kInputs; ++i) {
-      const auto* const values = reinterpret_cast<const typename F::Bits*>(c.arrays[i].data());
-      const auto stored = values[element_at(c.arrays[i].shape, c.shape, position)];
-      if constexpr (K::kArithmetic) {
-        in[i] = widen<F>(stored);
-      } else {
-        in[i] = stored;
+Results by_plain_loop(const Case& c) {
+  Results results;
+  const int64_t positions = count_of(c.shape);
+  for (int j = 0; j < c.count(); ++j) {
+    const Kind& kind = c.kinds[j];
+    const Shape& shape = c.outputs[j].shape;
+    const size_t first = results.size();
+    results.resize(first + count_of(shape));
+    std::vector<Sum> sums(count_of(shape) != positions ? count_of(shape) : 0, Sum{0, 0});
+    for (int64_t position = positions; position-- > 0;) {
+      uint64_t inputs[PN_MAX_INPUTS];
+      for (int i = 0; i < kind.input_count; ++i) {
+        inputs[i] = c.inputs[i].get(element_at(c.inputs[i].shape, c.shape, position));
       }
+      const Outcome outcome = kind.apply(inputs);
+      const int64_t element = element_at(shape, c.shape, position);
+      results[first + element] = kind.canonical(outcome.bits);
+      if (!sums.empty()) sums[element] = plus(sums[element], outcome.term);
     }
-    const auto value = K::apply(in[0], in[1], in[2], in[3], in[4]);
-    const int64_t element = element_at(c.output().shape, c.shape, position);
-    if (c.summed) {
-      sums[element] = plus(sums[element], double(value));
-    } else {
-      results[element] = c.canonical(Tensors<K, F>::to_result(value));
-    }
-  }
-  if constexpr (K::kArithmetic) {
     for (size_t i = 0; i < sums.size(); ++i) {
-      results[i] = c.canonical(narrow<F>(Wide<F>(total(sums[i]))));
+      results[first + i] = kind.canonical(kind.rounded(total(sums[i])));
     }
   }
   return results;
 }
 
-// Backwards, so that no body can lean on an earlier thread having run.
-struct SimulatedGrid {
-  int64_t threads;
+void simulate(const Case& c, Queue queue) {
+  require_success(schedule(c.calls.data(), c.count(), queue));
+  const Array workspace({int64_t(queue.workspace_bytes)}, 1, 0);
+  queue.launches = true, queue.workspace = workspace.data();
+  require_success(schedule(c.calls.data(), c.count(), queue));
+}
 
-  template <class Body>
-  void operator()(const Body& body, int64_t) {
-    for (int64_t index = threads; index-- > 0;) body(Thread{index, threads});
-  }
-};
-
-template <class K, class F>
-void check(const Case<K, F>& c, int64_t threads, uint64_t& checksum) {
-  const auto expected = by_plain_loop(c);
+void check(const Case& c, Generator& generator, uint64_t& checksum) {
+  const Results expected = by_plain_loop(c);
   for (const auto result : expected) checksum = (checksum ^ result) * 0x100000001b3;
 
   for (int isa = 0; isa <= pn_cpu_best_isa(); ++isa) {
-    require_success(pn_cpu_run(&c.call, 1, isa, nullptr));
-    c.require_equal(c.take_results(), expected, pn_cpu_isa_name(isa));
+    require_success(pn_cpu_run(c.calls.data(), c.count(), isa, nullptr));
+    c.require_results(expected, pn_cpu_isa_name(isa));
   }
 
   set_float_mode(kHostileMode);
-  require_success(pn_cpu_run(&c.call, 1, pn_cpu_best_isa(), backwards));
+  require_success(pn_cpu_run(c.calls.data(), c.count(), pn_cpu_best_isa(), backwards));
   require_success(float_mode() == kHostileMode ? nullptr : "the float mode was not restored");
   set_float_mode(kDefaultFloatMode);
-  c.require_equal(c.take_results(), expected, "flush-to-zero, tasks backwards");
+  c.require_results(expected, "flush-to-zero, tasks backwards");
 
-  const Array twin(c.output().shape, sizeof(expected[0]), 0);
-  pn_call together[] = {c.call, c.call};
-  together[0].output = twin.tensor();
-  require_success(pn_cpu_run(together, 2, pn_cpu_best_isa(), nullptr));
-  c.require_equal(c.take_results(), expected, "the second of two calls");
-  memcpy(c.output().data(), twin.data(), twin.bytes);
-  c.require_equal(c.take_results(), expected, "the first of two calls");
+  if (c.count() == 1) {
+    const Array& output = c.outputs[0];
+    const Array twin(output.shape, output.element_size, 0);
+    pn_call together[] = {c.calls[0], c.calls[0]};
+    together[0].output = twin.tensor();
+    require_success(pn_cpu_run(together, 2, pn_cpu_best_isa(), nullptr));
+    c.require_results(expected, "the second of two calls");
+    memcpy(output.data(), twin.data(), twin.bytes);
+    c.require_results(expected, "the first of two calls");
+  }
 
-  const Array workspace({int64_t(workspace_bytes(c.call))}, 1, 0);
-  SimulatedGrid grid = {threads};
-  require_success(schedule(c.call, workspace.data(), grid));
-  c.require_equal(c.take_results(), expected, "simulated CUDA grid");
+  Queue queue = {false, nullptr, nullptr};
+  simulate(c, queue);
+  c.require_results(expected, "simulated CUDA grid");
+  queue.sum_threads = 1 + generator.below(100);
+  if (generator.below(2)) queue.most_positions = 1 + count_of(c.shape) / (2 + generator.below(9));
+  simulate(c, queue);
+  c.require_results(expected, "simulated CUDA grid, as for a huge tensor");
+}
+
+// One unusual lane sends a whole pack the careful way, so the calls above seldom show a shortcut
+// that claims too much. Here each element is tried alone, and each input is wild in its own way.
+void check_attempts(const Kind& kind, Generator& generator) {
+  for (int i = 0; i < kAttempts; ++i) {
+    uint64_t inputs[PN_MAX_INPUTS];
+    for (int j = 0; j < kind.input_count; ++j) {
+      inputs[j] = generator.value(kind, int(1 + generator.below(3)), true);
+    }
+    const std::optional<double> quick = kind.attempt(inputs);
+    const double careful = kind.apply(inputs).term;
+    if (!quick || to_bits(*quick) == to_bits(careful) || all(is_nan(*quick), is_nan(careful)))
+      continue;
+    printf("Operator %d, part %d, dtype %d, inputs", kind.op, kind.part, kind.dtype);
+    for (int j = 0; j < kind.input_count; ++j)
+      printf(" %llx", static_cast<unsigned long long>(inputs[j]));
+    printf(": %a, not %a. ", *quick, careful);
+    require_success("a GPU's shortcut differs from the careful function");
+  }
 }
 
 void check_that_bad_calls_are_refused() {
@@ -103,9 +119,10 @@ void check_that_bad_calls_are_refused() {
       {PN_OP_xlogy, PN_VALUE, PN_INT32, {two.tensor(), two.tensor()}, two.tensor()},
       {PN_OP_signbit, PN_GRAD_X, PN_FLOAT32, {two.tensor(), two.tensor()}, two.tensor()},
   };
-  SimulatedGrid grid = {1};
   for (const pn_call& call : calls) {
-    const bool refused = pn_cpu_run(&call, 1, 0, nullptr) && schedule(call, nullptr, grid);
+    size_t bytes;
+    const bool refused = pn_cpu_run(&call, 1, 0, nullptr) && pn_cuda_prepare(&call, 1, &bytes) &&
+                         pn_cuda_run(&call, 1, nullptr, nullptr);
     require_success(refused ? nullptr : "a bad call was accepted");
   }
 }
@@ -119,12 +136,12 @@ int main() {
   Generator generator;
   uint64_t checksum = 0;
   int calls = 0;
-  for_each_kernel([&](const pn_call& kind, auto kernel, auto format) {
+  for (const Kind& kind : every_kind()) {
     for (int round = 0; round < kRounds; ++round, ++calls) {
-      const auto c = generator.make<decltype(kernel), decltype(format)>(kind, round);
-      check(c, 1 + generator.below(700), checksum);
+      check(generator.make(kind, round), generator, checksum);
     }
-  });
+    if (kind.attempt) check_attempts(kind, generator);
+  }
   calls += check_rows(generator, checksum);
   fprintf(stderr, "Agreed: a plain loop, the simulated CUDA grid");
   for (int isa = 0; isa <= pn_cpu_best_isa(); ++isa) fprintf(stderr, ", %s", pn_cpu_isa_name(isa));

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "checks/cases.h"
+#include "scalar/convert.h"
+#include "scalar/representation.h"
 
 namespace pn {
 namespace {

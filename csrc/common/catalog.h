@@ -1,5 +1,6 @@
 // Finds the kernel for an operator, a part and a dtype. A kernel is a type with
 //   In, Out     the element types that it reads and writes
+//   kOperands   how many the operator has
 //   kInputs     how many of (x, y, g, ggx, ggy) it is given
 //   kArithmetic whether In and Out are the Wide type of the format, rather than its bits
 //   apply       the function of one element; if kArithmetic, also of a Vector of them
@@ -37,10 +38,21 @@ constexpr bool kHasUnwatchedProduct = false;
 template <class Op>
 constexpr bool kHasUnwatchedProduct<Op, std::enable_if_t<Op::kProductIsUnwatched>> = true;
 
-template <class Op, int kPart, class Element>
+template <class Op>
+constexpr int kOperandsOf = 0;
+#define PN_COUNT(name, Op, operands, kind) \
+  template <>                              \
+  constexpr int kOperandsOf<Op> = operands;
+PN_OPERATORS(PN_COUNT)
+#undef PN_COUNT
+
+template <class Op, int kPart, class Element, int kOperandCount>
 struct ArithmeticKernel {
+  template <int kOtherPart>
+  using Sibling = ArithmeticKernel<Op, kOtherPart, Element, kOperandCount>;
   using In = Element;
   using Out = Element;
+  static constexpr int kOperands = kOperandCount;
   static constexpr int kInputs = kPart == PN_VALUE ? 2 : kPart <= PN_GRAD_Y ? 3 : 5;
   static constexpr bool kArithmetic = true;
   static constexpr bool kHasShortcut = kOffersShortcut<Op, kPart>;
@@ -78,11 +90,17 @@ struct ArithmeticKernel {
   }
 };
 
+template <class Op, int kPart, class F>
+using KernelFor =
+    ArithmeticKernel<std::conditional_t<sizeof(typename F::Bits) == 2,
+                                        typename ForHalf<Op, kPart == PN_VALUE>::Type, Op>,
+                     kPart, Wide<F>, kOperandsOf<Op>>;
+
 template <class Op, class F>
 struct BitsKernel {
   using In = typename F::Bits;
   using Out = decltype(Op::template value<F>(In(), In()));
-  static constexpr int kInputs = 2;
+  static constexpr int kOperands = kOperandsOf<Op>, kInputs = 2;
   static constexpr bool kArithmetic = false;
   static constexpr bool kHasShortcut = false;
 
@@ -99,12 +117,10 @@ bool visit_part(int part, Visitor& visitor) {
   if constexpr (kKind != PN_DIFFERENTIABLE) {
     if constexpr (Op::template kTakes<F>) return part == PN_VALUE && found(BitsKernel<Op, F>());
   } else if constexpr (F::kIsFloat && sizeof(typename F::Bits) > 1) {
-    using Chosen =
-        std::conditional_t<sizeof(typename F::Bits) == 2, typename ForHalf<Op>::Type, Op>;
     switch (part) {
 #define PN_CASE(part) \
   case part:          \
-    return found(ArithmeticKernel<Chosen, part, Wide<F>>());
+    return found(KernelFor<Op, part, F>());
       PN_CASE(PN_VALUE)
       PN_CASE(PN_GRAD_X)
       PN_CASE(PN_GRAD_Y)
@@ -118,7 +134,7 @@ bool visit_part(int part, Visitor& visitor) {
 }
 
 template <class F, class Visitor>
-bool visit_operator(const pn_call& call, Visitor& visitor) {
+bool visit_operator(const pn_call& call, Visitor visitor) {
   switch (call.op) {
 #define PN_CASE(name, Op, operands, kind) \
   case PN_OP_##name:                      \
@@ -129,17 +145,13 @@ bool visit_operator(const pn_call& call, Visitor& visitor) {
   return false;
 }
 
-// Calls visitor(kernel, format) and returns true, if there is a kernel for this call.
-template <class Visitor>
-bool visit_kernel(const pn_call& call, Visitor visitor) {
-  switch (call.dtype) {
 #define PN_CASE(dtype, ...) \
   case dtype:               \
     return visit_operator<__VA_ARGS__>(call, visitor);
-    PN_CASE(PN_FLOAT16, Float16)
-    PN_CASE(PN_BFLOAT16, BFloat16)
-    PN_CASE(PN_FLOAT32, Float32)
-    PN_CASE(PN_FLOAT64, Float64)
+
+template <class Visitor>
+bool visit_without_arithmetic(const pn_call& call, Visitor visitor) {
+  switch (call.dtype) {
     PN_CASE(PN_FLOAT8_E4M3FN, Float8E4M3FN)
     PN_CASE(PN_FLOAT8_E5M2, Float8E5M2)
     PN_CASE(PN_INT8, Integer<uint8_t, true>)
@@ -147,10 +159,23 @@ bool visit_kernel(const pn_call& call, Visitor visitor) {
     PN_CASE(PN_INT32, Integer<uint32_t, true>)
     PN_CASE(PN_INT64, Integer<uint64_t, true>)
     PN_CASE(PN_UINT8, Integer<uint8_t, false>)
-#undef PN_CASE
   }
   return false;
 }
+
+// Calls visitor(kernel, format) and returns true, if there is a kernel for this call.
+template <class Visitor>
+bool visit_kernel(const pn_call& call, Visitor visitor) {
+  switch (call.dtype) {
+    PN_CASE(PN_FLOAT16, Float16)
+    PN_CASE(PN_BFLOAT16, BFloat16)
+    PN_CASE(PN_FLOAT32, Float32)
+    PN_CASE(PN_FLOAT64, Float64)
+  }
+  return visit_without_arithmetic(call, visitor);
+}
+
+#undef PN_CASE
 
 }  // namespace
 }  // namespace pn

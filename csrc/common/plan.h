@@ -29,9 +29,10 @@ struct Layout {
   PN_FUNCTION int64_t position(int64_t element, int64_t repeat, int first = 0) const {
     int64_t result = 0, weight = 1;
     for (int axis = first; axis < rank; ++axis) {
-      int64_t& index = strides[axis] != 0 ? element : repeat;
-      result += index % extents[axis] * weight;
-      index /= extents[axis];
+      const bool stored = strides[axis] != 0;
+      const int64_t index = stored ? element : repeat, outer = index / extents[axis];
+      result += (index - outer * extents[axis]) * weight;
+      element = stored ? outer : element, repeat = stored ? repeat : outer;
       weight *= extents[axis];
     }
     return result;

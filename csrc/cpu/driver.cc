@@ -48,7 +48,7 @@ int64_t block_size(const Job& job) {
   const bool buffered =
       job.plan.sums() ||
       std::any_of(job.plan.inputs, job.plan.inputs + job.loops.input_count, is_broadcast);
-  return buffered || job.loops.has_shortcut ? kBlock : kTaskPositions;
+  return buffered || job.loops.steps.shortcut ? kBlock : kTaskPositions;
 }
 
 void run_range(const Job& job, int64_t begin, int64_t end, Sums sums = {}) {
@@ -71,11 +71,11 @@ void run_range(const Job& job, int64_t begin, int64_t end, Sums sums = {}) {
     const bool hopeful = careful_blocks == 0;
     bool served;
     if (sums.data) {
-      served = loops.map_terms(inputs, terms, count, hopeful);
+      served = loops.map_terms(loops, inputs, terms, count, hopeful);
       add_block(job, terms, first, count, sums);
     } else {
       char* const output = static_cast<char*>(job.call->output.data);
-      served = loops.map(inputs, output + first * loops.output_size, count, hopeful);
+      served = loops.map(loops, inputs, output + first * loops.output_size, count, hopeful);
     }
     failures = served ? 0 : failures + 1;
     careful_blocks = hopeful ? (failures > 1 ? kCarefulBlocks : 0) : careful_blocks - 1;

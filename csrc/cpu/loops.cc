@@ -32,7 +32,7 @@ PN_FUNCTION void prefetch(const Element* from) {
 }
 
 template <class K>
-bool map_bits(const void* const* inputs, void* output, int count, bool) {
+bool map_bits(const Loops&, const void* const* inputs, void* output, int count, bool) {
   using In = typename K::In;
   constexpr int kStride = kStrideBytes / sizeof(In);
   const In *x = static_cast<const In*>(inputs[0]), *y = static_cast<const In*>(inputs[1]);
@@ -80,17 +80,15 @@ PN_FUNCTION void for_each_vector(const void* const* inputs, void* output, int co
 
 // Returns whether the results are valid.
 template <class K, class F>
-__attribute__((noinline)) bool run_shortcut(const void* const* inputs, void* output, int count) {
+bool run_shortcut(const void* const* inputs, void* output, int count) {
   using T = Vector<Wide<F>, kParts>;
   using Bounds = BitsOf<Vector<Wide<F>, 1>>;
   Bounds lowest = FormatOf<T>::kOne, highest = lowest;
   for_each_vector<K, F, kParts>(
       inputs, output, count, [&](T x, T y, T g, T, T) __attribute__((always_inline)) {
         const Shortcut<T> shortcut = K::shortcut(x, y, g);
-        for (int i = 0; i < kParts; ++i) {
-          lowest = lower_bits(lowest, Bounds::of(shortcut.lowest.part[i]));
-          highest = higher_bits(highest, Bounds::of(shortcut.highest.part[i]));
-        }
+        PN_FOR_PARTS(lowest = lower_bits(lowest, Bounds::of(shortcut.lowest.part[i]));
+                     highest = higher_bits(highest, Bounds::of(shortcut.highest.part[i])))
         return shortcut.value;
       });
   return everywhere(are_ordinary<FormatOf<T>>(lowest, highest));
@@ -98,7 +96,7 @@ __attribute__((noinline)) bool run_shortcut(const void* const* inputs, void* out
 
 // For float32 and float64. Second derivatives are too rare to be worth twice the code.
 template <class K, class F>
-__attribute__((noinline)) void run_carefully(const void* const* inputs, void* output, int count) {
+void run_carefully(const void* const* inputs, void* output, int count) {
   for_each_vector<K, F, (K::kInputs < PN_MAX_INPUTS ? kParts : 1)>(
       inputs, output, count,
       [](auto... vectors) __attribute__((always_inline)) { return K::apply(vectors...); });
@@ -112,58 +110,66 @@ __attribute__((noinline)) void convert(const void* from, void* to, int count) {
   }
 }
 
+bool takes_shortcut(const Steps& steps, Steps::Shortcut shortcut, const void* const* inputs,
+                    void* output, int count) {
+  // No step can be moved past a call through a pointer.
+  if (steps.watches_flags) take_underflow_or_invalid();
+  return shortcut(inputs, output, count) && !(steps.watches_flags && take_underflow_or_invalid());
+}
+
 // From format F to format To, which is F or its wide type. A half type's shortcut converts inside
 // its loop. The rest is less common, and shares float32's code by way of buffers.
-template <class K, class F, class To>
-bool map_vectors(const void* const* inputs, void* output, int count,
-                 [[maybe_unused]] bool try_shortcut) {
-  if constexpr (K::kHasShortcut && std::is_same_v<F, To>) {
-    if (try_shortcut) {
-      // The call between these is not inlined, so no step can be moved past them.
-      if (K::kProductIsUnwatched) take_underflow_or_invalid();
-      const bool valid = run_shortcut<K, F>(inputs, output, count);
-      if (valid && !(K::kProductIsUnwatched && take_underflow_or_invalid())) return true;
-    }
-    try_shortcut = false;
-  }
+template <class F, class To>
+__attribute__((noinline)) bool map_vectors(const Loops& loops, const void* const* inputs,
+                                           void* output, int count, bool try_shortcut) {
+  const Steps& steps = loops.steps;
   if constexpr (sizeof(typename F::Bits) > 2) {
-    return run_carefully<K, F>(inputs, output, count), false;
+    if (try_shortcut && steps.wide_shortcut &&
+        takes_shortcut(steps, steps.wide_shortcut, inputs, output, count)) {
+      return true;
+    }
+    return steps.careful(inputs, output, count), false;
   } else {
+    if (std::is_same_v<F, To> && try_shortcut && steps.shortcut) {
+      if (takes_shortcut(steps, steps.shortcut, inputs, output, count)) return true;
+      try_shortcut = false;
+    }
     constexpr int kPiece = 256;
-    alignas(64) float wide[K::kInputs + 1][kPiece];
-    const void* pieces[K::kInputs];
+    alignas(64) float wide[PN_MAX_INPUTS + 1][kPiece];
+    float* const results = wide[loops.input_count];
+    const void* pieces[PN_MAX_INPUTS];
     bool served = true;
     for (int first = 0; first < count; first += kPiece) {
       const int length = std::min(kPiece, count - first);
-      for (int i = 0; i < K::kInputs; ++i) {
+      for (int i = 0; i < loops.input_count; ++i) {
         convert<F, Float32>(static_cast<const uint16_t*>(inputs[i]) + first, wide[i], length);
         pieces[i] = wide[i];
       }
-      served &= map_vectors<K, Float32, Float32>(pieces, wide[K::kInputs], length, try_shortcut);
-      convert<Float32, To>(wide[K::kInputs], static_cast<typename To::Bits*>(output) + first,
-                           length);
+      served &= map_vectors<Float32, Float32>(loops, pieces, results, length, try_shortcut);
+      convert<Float32, To>(results, static_cast<typename To::Bits*>(output) + first, length);
     }
     return served;
   }
 }
 
 // The last few elements are copied into vectors of ones, and so take the same steps as the rest.
-template <class K, class F, class To>
-bool map_arithmetic(const void* const* inputs, void* output, int count, bool try_shortcut) {
+template <class F, class To>
+bool map_arithmetic(const Loops& loops, const void* const* inputs, void* output, int count,
+                    bool try_shortcut) {
   const int rest = count % kLanes<F>, whole = count - rest;
-  const bool served = whole == 0 || map_vectors<K, F, To>(inputs, output, whole, try_shortcut);
+  const bool served = whole == 0 || map_vectors<F, To>(loops, inputs, output, whole, try_shortcut);
   if (rest == 0) return served;
 
-  typename F::Bits padded[K::kInputs][kLanes<F>];
+  typename F::Bits padded[PN_MAX_INPUTS][kLanes<F>];
   typename To::Bits results[kLanes<F>];
-  const void* tails[K::kInputs];
-  for (int i = 0; i < K::kInputs; ++i) {
+  const void* tails[PN_MAX_INPUTS];
+  for (int i = 0; i < loops.input_count; ++i) {
     const auto* const from = static_cast<const typename F::Bits*>(inputs[i]) + whole;
     for (int lane = 0; lane < kLanes<F>; ++lane)
       padded[i][lane] = lane < rest ? from[lane] : F::kOne;
     tails[i] = padded[i];
   }
-  map_vectors<K, F, To>(tails, results, kLanes<F>, false);
+  map_vectors<F, To>(loops, tails, results, kLanes<F>, false);
   memcpy(static_cast<typename To::Bits*>(output) + whole, results, rest * sizeof *results);
   return served;
 }
@@ -214,14 +220,22 @@ bool PN_FIND_LOOPS(const pn_call& call, Loops& loops) {
     using K = decltype(kernel);
     using F = decltype(format);
     loops = {};
-    loops.has_shortcut = K::kHasShortcut;
     loops.input_count = K::kInputs;
     loops.input_size = sizeof(typename F::Bits);
     loops.output_size = sizeof(ResultOf<K, F>);
     if constexpr (K::kArithmetic) {
-      loops.map = map_arithmetic<K, F, F>;
-      // Only gradients are ever summed.
-      if constexpr (K::kInputs > 2) loops.map_terms = map_arithmetic<K, F, FormatOf<Wide<F>>>;
+      using WideFormat = FormatOf<Wide<F>>;
+      loops.map = map_arithmetic<F, F>;
+      loops.map_terms = map_arithmetic<F, WideFormat>;
+      loops.steps.careful = run_carefully<K, WideFormat>;
+      if constexpr (K::kHasShortcut) {
+        loops.steps.shortcut = run_shortcut<K, F>;
+        // A half type needs it only for sums, and only gradients are summed.
+        if constexpr (std::is_same_v<F, WideFormat> || K::kInputs > 2) {
+          loops.steps.wide_shortcut = run_shortcut<K, WideFormat>;
+        }
+        loops.steps.watches_flags = K::kProductIsUnwatched;
+      }
       loops.add_each = add_each<Wide<F>>;
       loops.add_all = add_all<Wide<F>>;
       loops.store_totals = store_totals<F>;

@@ -6,13 +6,24 @@
 
 namespace pn {
 
-// Returns whether the shortcut served, if it was to be tried.
-using Map = bool (*)(const void* const* inputs, void* output, int count, bool try_shortcut);
+// All that is compiled anew for each kernel of arithmetic. Each takes whole vectors.
+struct Steps {
+  // Returns whether the results are valid.
+  using Shortcut = bool (*)(const void* const* inputs, void* output, int count);
+
+  Shortcut shortcut, wide_shortcut;  // on the stored format, and on its wide type; or null
+  void (*careful)(const void* const* inputs, void* output, int count);  // on the wide type
+  bool watches_flags;  // whether a shortcut is valid only if nothing underflowed or was invalid
+};
 
 struct Loops {
+  // Returns whether the shortcut served, if it was to be tried.
+  using Map = bool (*)(const Loops& loops, const void* const* inputs, void* output, int count,
+                       bool try_shortcut);
+
   Map map;
   Map map_terms;  // the same, but it leaves the results of a half type as floats
-  bool has_shortcut;
+  Steps steps;
   int input_count;
   int input_size, output_size;  // of a stored element
 

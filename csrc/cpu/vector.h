@@ -30,12 +30,22 @@ struct RegisterOf {
 template <class Element, int kBytes = kRegisterBytes>
 using Register = typename RegisterOf<Element, kBytes>::Type;
 
+// Runs a statement for each register i. A loop would keep every Vector in memory until GCC unrolls
+// it, which is late, and doubles the time that it takes to compile.
+#define PN_FOR_PART(index, ...)               \
+  if constexpr (index < kParts) {             \
+    [[maybe_unused]] constexpr int i = index; \
+    __VA_ARGS__;                              \
+  }
+#define PN_FOR_PARTS(...)     \
+  static_assert(kParts <= 4); \
+  PN_FOR_PART(0, __VA_ARGS__) \
+  PN_FOR_PART(1, __VA_ARGS__) PN_FOR_PART(2, __VA_ARGS__) PN_FOR_PART(3, __VA_ARGS__)
+
 // Computes a Result from the same register of each operand in turn.
-#define PN_EACH_PART(Result, expression)                     \
-  Result result;                                             \
-  _Pragma("GCC unroll 4") for (int i = 0; i < kParts; ++i) { \
-    result.part[i] = (typename Result::Part)(expression);    \
-  }                                                          \
+#define PN_EACH_PART(Result, expression)                             \
+  Result result;                                                     \
+  PN_FOR_PARTS(result.part[i] = (typename Result::Part)(expression)) \
   return result
 
 // Two or more registers hide the latency of each other's steps.
@@ -47,13 +57,14 @@ struct Vector {
   static constexpr int kLanesPerPart = kRegisterBytes / sizeof(Element);
   static constexpr int kLanes = kLanesPerPart * kParts;
 
-  Part part[kParts];
+  // GCC 12 keeps a const object in memory, unless it has a mutable member.
+  mutable Part part[kParts];
 
   Vector() = default;
   // Subtracting zeros keeps the sign of -0.
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
   PN_FUNCTION Vector(Number value) {
-    for (Part& each : part) each = Element(value) - Part{};
+    PN_FOR_PARTS(part[i] = Element(value) - Part{})
   }
   static PN_FUNCTION Vector of(Part each) { PN_EACH_PART(Vector, each); }
   template <class Other>
@@ -164,7 +175,7 @@ PN_FUNCTION V bits_from(Vector<uint64_t, kParts> bits) {
 template <class Integer, int kParts>
 PN_FUNCTION bool everywhere(Vector<Integer, kParts> mask) {
   auto joint = mask.part[0];
-  for (int i = 1; i < kParts; ++i) joint &= mask.part[i];
+  PN_FOR_PARTS(joint &= mask.part[i])
 #if defined(__AVX2__) && !defined(__AVX512F__)
   return _mm256_movemask_epi8((__m256i)joint) == -1;
 #else
@@ -300,10 +311,8 @@ PN_FUNCTION V load(const typename F::Bits* from) {
 
 template <class F, int kParts>
 PN_FUNCTION void store(typename F::Bits* to, Vector<Wide<F>, kParts> value) {
-  _Pragma("GCC unroll 4") for (int i = 0; i < kParts; ++i) {
-    const auto narrowed = narrow_register<F>(value.part[i]);
-    memcpy(to + i * value.kLanesPerPart, &narrowed, sizeof narrowed);
-  }
+  PN_FOR_PARTS(const auto narrowed = narrow_register<F>(value.part[i]);
+               memcpy(to + i * value.kLanesPerPart, &narrowed, sizeof narrowed))
 }
 
 #undef PN_EACH_PART

@@ -1,4 +1,4 @@
-// Registers the operators with Paddle. It is compiled for one build of Paddle.
+// Registers the operators with Paddle. It is compiled for one release of Paddle.
 #include "paddle/alias.h"
 #include "paddle/context.h"
 #include "paddle/direct.h"
@@ -21,7 +21,7 @@ struct Operator {
     check_operands(kOperatorNames[kOp], x, y);
     const phi::DDim dims =
         x.dims() == y.dims() ? x.dims() : common::make_ddim(broadcast(x.shape(), y.shape()));
-    Launch launch(kOp, {&x, &y});
+    Launch launch(kOp, {x, y});
     const Tensor result = launch.add(PN_VALUE, dims, result_dtype(x.dtype()));
     launch.run();
     return result;
@@ -47,7 +47,7 @@ struct Operator {
     const Tensor &x = context->InputAt(0), &y = context->InputAt(kY);
     check_operands(kOperatorNames[kOp], x, y);
     const Tensor g = or_zero(context->InputAt(kG), x);
-    Launch launch(kOp, {&x, &y, &g});
+    Launch launch(kOp, {x, y, g});
     add_gradients(context, launch, PN_GRAD_X);
     launch.run();
   }
@@ -62,7 +62,7 @@ struct Operator {
       return or_zero(context->InputAt(kG + 1 + operand), x);
     };
     const Tensor ggx = arriving_at(0), ggy = arriving_at(1);
-    Launch launch(kOp, {&x, &y, &g, &ggx, &ggy});
+    Launch launch(kOp, {x, y, g, ggx, ggy});
     add_gradients(context, launch, PN_SECOND_X);
     set_output(context, kOperands, launch.add(PN_SECOND_G, g.dims(), g.dtype()));
     launch.run();
@@ -86,13 +86,13 @@ struct Operator {
     if (kKind == PN_DIFFERENTIABLE && kOperands == 2)
       flags = {"need_x_grad: bool", "need_y_grad: bool"};
     const Signature signature(kOperatorNames[kOp], kOperands, flags);
-    signature.forward(forward)
+    signature.forward(on_its_device<forward>)
         .SetInferShapeFn(infer_shape)
         .SetInferDtypeFn(infer_dtype)
         .SetInferSpmdFn(shard_forward<kOperands>);
     if (kKind != PN_DIFFERENTIABLE) return;
-    signature.backward(backward).SetInferSpmdFn(shard_backward);
-    signature.double_backward(double_backward);
+    signature.backward(on_its_device<backward>).SetInferSpmdFn(shard_backward);
+    signature.double_backward(on_its_device<double_backward>);
   }
 };
 
@@ -120,6 +120,5 @@ const bool registered = [] {
 PN_OPERATORS(PN_DIRECT)
 #undef PN_DIRECT
 
-extern "C" PN_EXPORT void pn_set_cuda_entry(decltype(&pn_run_on_paddle_stream) entry) {
-  pn::cuda_entry = entry;
-}
+// Python keeps `gpu` alive.
+extern "C" PN_EXPORT void pn_connect_gpu(const pn::Gpu* gpu) { pn::connected_gpu = gpu; }

@@ -70,10 +70,10 @@ struct Alias {
           .Outputs(std::move(to))
           .SetKernelFn(kernel);
     };
-    define(0, inputs, joined(outputs, {"Zero"}), forward);
-    define(1, each(Grad, joined(outputs, {"Zero"})), each(Grad, inputs), backward);
+    define(0, inputs, joined(outputs, {"Zero"}), on_its_device<forward>);
+    define(1, each(Grad, joined(outputs, {"Zero"})), each(Grad, inputs), on_its_device<backward>);
     define(2, joined({Grad("Zero")}, each(Grad, each(Grad, inputs))),
-           each(Grad, each(Grad, outputs)), double_backward);
+           each(Grad, each(Grad, outputs)), on_its_device<double_backward>);
   }
 };
 

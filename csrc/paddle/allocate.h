@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "paddle/tensors.h"
+#include "paddle/gpu.h"
 
 namespace pn {
 
@@ -36,7 +36,13 @@ inline std::shared_ptr<phi::Allocation> allocate_large(size_t bytes) {
 inline Tensor allocate(const phi::DDim& dims, DataType dtype, const phi::Place& place) {
   const phi::DenseTensorMeta meta(dtype, dims);
   const size_t bytes = common::product(dims) * phi::SizeOf(dtype);
-  if (place.GetType() == phi::AllocationType::CPU && bytes >= kLargeBlock) {
+  if (!is_cpu(place)) {
+    const auto result = std::make_shared<phi::DenseTensor>();
+    result->set_meta(meta);
+    context_of(place).Alloc(result.get(), dtype);
+    return Tensor(result);
+  }
+  if (bytes >= kLargeBlock) {
     return Tensor(std::make_shared<phi::DenseTensor>(allocate_large(bytes), meta));
   }
   return Tensor(std::make_shared<phi::DenseTensor>(paddle::GetAllocator(place), meta));

@@ -25,11 +25,15 @@ void set_output(Context* context, int index, const Tensor& value) {
   paddle::AssignTensorImpl(value, context->MutableOutputAt(index));
 }
 
+template <paddle::KernelFunc kKernel>
+void on_its_device(Context* context) {
+  const OnDevice device(place_to_run(*context->AllMutableInput()));
+  kKernel(context);
+}
+
 Tensor zero_like(const Tensor& tensor, const std::vector<int64_t>& shape = {}) {
   const phi::Place place = place_of(tensor);
-  if (place.GetType() != phi::AllocationType::CPU) {
-    return paddle::experimental::full(shape, 0, tensor.dtype(), place);
-  }
+  if (!is_cpu(place)) return paddle::experimental::full(shape, 0, tensor.dtype(), place);
   const Tensor zeros = allocate(common::make_ddim(shape), tensor.dtype(), place);
   if (zeros.numel()) memset(dense(zeros).data(), 0, zeros.numel() * phi::SizeOf(tensor.dtype()));
   return zeros;

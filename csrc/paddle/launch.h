@@ -1,11 +1,10 @@
 // Runs an operator on Paddle's tensors, with Paddle's threads or on Paddle's stream.
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <initializer_list>
 
 #include "paddle/allocate.h"
-#include "paddle/cuda_branch.h"
 
 // Not from <omp.h>, which clang ships separately.
 extern "C" int omp_get_max_threads();
@@ -22,25 +21,6 @@ inline void parallel_for(pn_task task, void* state, int64_t count) {
 #pragma omp parallel for schedule(static) if (omp_get_max_threads() > 1)
 #endif
   for (int64_t index = 0; index < count; ++index) task(state, index);
-}
-
-// Set once the CUDA library has been loaded.
-inline std::atomic<decltype(&pn_run_on_paddle_stream)> cuda_entry{nullptr};
-
-inline const char* run_on(const Tensor& result, const pn_call* calls, int count) {
-  if (result.place().GetType() == phi::AllocationType::CPU) {
-    static const int isa = pn_cpu_best_isa();
-    return pn_cpu_run(calls, count, isa, parallel_for);
-  }
-  if (result.place().GetType() != phi::AllocationType::GPU) return "no kernel for this device";
-  const auto run = cuda_entry.load();
-  if (!run) {
-    return "the CUDA kernels are not loaded. Run `python -m paddle_numerics build --cuda` once, "
-           "and load the model under paddle_numerics.backend('native')";
-  }
-  const char* error = nullptr;
-  for (int i = 0; i < count && !error; ++i) error = run(&calls[i], &result);
-  return error;
 }
 
 inline void fail(const char* name, const char* error) {
@@ -64,29 +44,21 @@ inline void check_operands(const char* name, const Tensor& x, const Tensor& y) {
   }
 }
 
-// An empty tensor may have no memory, and then has no place.
-inline phi::Place place_of(const Tensor& tensor) {
-  return dense(tensor).Holder() ? tensor.place() : phi::CPUPlace();
-}
-
 // One or more parts of an operator on the same inputs.
 class Launch {
  public:
-  Launch(int op, std::initializer_list<const Tensor*> inputs) {
-    const Tensor* placed = *inputs.begin();
-    const DataType dtype = placed->dtype();
+  Launch(int op, std::initializer_list<std::reference_wrapper<const Tensor>> inputs)
+      : place_(place_to_run(inputs)) {
+    const DataType dtype = inputs.begin()->get().dtype();
     shared_ = {op, PN_VALUE, dtype_code(dtype), {}, {}};
     int count = 0;
-    for (const Tensor* input : inputs) {
-      if (placed->numel() == 0) placed = input;
-      if (input->dtype() != dtype || (input->numel() != 0 && input->place() != placed->place())) {
+    for (const Tensor& given : inputs) {
+      const Tensor& input = inputs_[count] = moved_to(place_, contiguous_of(given));
+      if (input.dtype() != dtype || (input.numel() != 0 && input.place() != place_)) {
         fail("the tensors differ in dtype or device");
       }
-      inputs_[count] = contiguous_of(*input);
-      shared_.inputs[count] = describe(inputs_[count]);
-      ++count;
+      shared_.inputs[count++] = describe(input);
     }
-    place_ = place_of(*placed);
   }
 
   // The result has its values after run().
@@ -102,10 +74,24 @@ class Launch {
 
   void run() const {
     if (count_ == 0) return;
-    if (const char* error = run_on(results_[0], calls_, count_)) fail(error);
+    if (is_gpu(place_)) return run_on_gpu();
+    if (!is_cpu(place_)) fail("no kernel for this device");
+    static const int isa = pn_cpu_best_isa();
+    if (const char* error = pn_cpu_run(calls_, count_, isa, parallel_for)) fail(error);
   }
 
  private:
+  void run_on_gpu() const {
+    size_t bytes;
+    if (const char* error = gpu().prepare(calls_, count_, &bytes)) fail(error);
+    // It may be freed at once: the context hands its memory only to later work on the same stream.
+    const Tensor workspace = bytes ? allocate({int64_t(bytes)}, DataType::UINT8, place_) : Tensor();
+    if (const char* error = gpu().run(calls_, count_, bytes ? describe(workspace).data : nullptr,
+                                      gpu().stream_of(&context_of(place_)))) {
+      PN_THROW(External, "%s(): CUDA error: %s", kOperatorNames[shared_.op], error);
+    }
+  }
+
   void fail(const char* error) const { pn::fail(kOperatorNames[shared_.op], error); }
 
   pn_call shared_, calls_[PN_MAX_CALLS];

@@ -66,7 +66,7 @@ class RowOperator {
     }
 
     void set_input(int index, const Tensor& tensor) {
-      if (place_of(tensor).GetType() != phi::AllocationType::CPU) {
+      if (!is_cpu(place_of(tensor))) {
         fail(kName,
              "its native operator runs on the CPU only. Save the model with the default backend");
       }

@@ -22,6 +22,14 @@ inline phi::DenseTensor& dense(const Tensor& tensor) {
   return static_cast<phi::DenseTensor&>(*tensor.impl());
 }
 
+// An empty or missing tensor may have no memory, and then has no place.
+inline phi::Place place_of(const Tensor& tensor) {
+  const bool has_memory = tensor.defined() && tensor.is_dense_tensor() && dense(tensor).Holder();
+  return has_memory ? tensor.place() : phi::CPUPlace();
+}
+
+inline bool is_cpu(const phi::Place& place) { return place.GetType() == phi::AllocationType::CPU; }
+
 // Paddle makes a kernel's inputs contiguous, but not those of a second-order one.
 inline Tensor contiguous_of(const Tensor& tensor) {
   if (tensor.numel() == 0 || dense(tensor).meta().is_contiguous()) return tensor;

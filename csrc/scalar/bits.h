@@ -89,12 +89,16 @@ PN_FUNCTION T from_bits(BitsOf<T> bits) {
 // `condition ? a : b`, in a form that compilers do not turn into a branch.
 template <class Value>
 PN_FUNCTION Value pick(bool condition, Value a, Value b) {
+#ifdef __CUDA_ARCH__
+  return condition ? a : b;
+#else
   if constexpr (std::is_floating_point_v<Value>) {
     return from_bits<Value>(pick(condition, to_bits(a), to_bits(b)));
   } else {
     const Value mask = Value(0) - Value(condition);
     return (a & mask) | (b & ~mask);
   }
+#endif
 }
 template <class Value>
 PN_FUNCTION Value zero_where(bool condition, Value value) {
@@ -113,6 +117,27 @@ PN_FUNCTION Condition any(Condition condition, Others... others) {
 
 PN_FUNCTION float fused(float a, float b, float c) { return fmaf(a, b, c); }
 PN_FUNCTION double fused(double a, double b, double c) { return fma(a, b, c); }
+
+// 1 / x by the steps that nvcc itself takes for a normal x below 2^125, without its test and
+// branch.
+PN_FUNCTION float refined_reciprocal(float x) {
+  float rough;
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(x));
+#else
+  rough = 1 / (fabsf(x) < 0x1p-126f ? 0 : x);
+#endif
+  return fused(rough, fused(-x, rough, 1.0f), rough);
+}
+// For such an x.
+template <class T>
+PN_FUNCTION T ordinary_reciprocal(T x) {
+  if constexpr (std::is_same_v<T, float>) {
+    return refined_reciprocal(x);
+  } else {
+    return 1 / x;
+  }
+}
 
 // The entry of a table of eight that the three highest bits of the fraction field choose. kShort
 // promises that every entry fits in 32 bits.
@@ -161,7 +186,11 @@ PN_FUNCTION T clamp(T value, T low, T high) {
 
 template <class T>
 PN_FUNCTION T magnitude(T value) {
+#ifdef __CUDA_ARCH__
+  return fabs(value);  // which costs no instruction
+#else
   return from_bits<T>(to_bits(value) & FormatOf<T>::kMagnitude);
+#endif
 }
 template <class T>
 PN_FUNCTION T with_sign_of(T source, T size) {

@@ -15,6 +15,12 @@
 namespace pn {
 namespace {
 
+// The form of an operator that serves a half type's value, or its derivatives. It may be cheaper.
+template <class Op, bool kIsValue>
+struct ForHalf {
+  using Type = Op;
+};
+
 template <class T>
 struct Curvature {
   Scaled<T> xx, xy, yy;

@@ -13,13 +13,22 @@ struct Exponential {
   T k, excess;
 };
 
+template <class T>
+struct Reduced {
+  T k, r;
+};
+
 // Of x + correction, where the correction is tiny and x is within a few times the range of exp.
 template <class T>
-PN_FUNCTION Exponential<T> exponential(T x, T correction) {
+PN_FUNCTION Reduced<T> reduced(T x, T correction) {
   const T rounder = T(1.5) * power_of_two<T>(FormatOf<T>::kFractionBits);
   const T k = fused(x, T(1.4426950408889634), rounder) - rounder;
-  const T r = fused(k, T(-kLn2Hi<T>), x) + fused(k, T(-kLn2Lo<T>), correction);
-  return {k, fused(r * r, expm1_tail(r), r)};
+  return {k, fused(k, T(-kLn2Hi<T>), x) + fused(k, T(-kLn2Lo<T>), correction)};
+}
+template <class T>
+PN_FUNCTION Exponential<T> exponential(T x, T correction) {
+  const Reduced<T> e = reduced(x, correction);
+  return {e.k, fused(e.r * e.r, expm1_tail(e.r), e.r)};
 }
 
 // For any x. Beyond the limit, no product with two other numbers is in range.

@@ -52,7 +52,7 @@ struct Series {
 template <class T>
 PN_FUNCTION Series<T> series(Ratio<T> ratio) {
   const T half = ratio.f * T(0.5);
-  const T inverse = 1 / (ratio.b + half);
+  const T inverse = ordinary_reciprocal(ratio.b + half);
   const T u = ratio.f * inverse, square = u * u;
   return {u, fused(-u, half, fused(-u, ratio.b, ratio.f)), inverse, u * square, atanh_tail(square)};
 }

@@ -101,13 +101,8 @@ struct Xlog1pyFor : TimesLog<Xlog1pyFor<kForHalf>, kForHalf> {
 using Xlogy = XlogyFor<false>;
 using Xlog1py = Xlog1pyFor<false>;
 
-// The form of an operator that serves the half types, which may be a cheaper one.
-template <class Op>
-struct ForHalf {
-  using Type = Op;
-};
-template <template <bool> class Op>
-struct ForHalf<Op<false>> {
+template <template <bool> class Op, bool kIsValue>
+struct ForHalf<Op<false>, kIsValue> {
   using Type = Op<true>;
 };
 
@@ -115,8 +110,8 @@ struct ForHalf<Op<false>> {
 // so that a masked or infinite term leaves the other gradients alone, but a NaN still shows.
 template <class T>
 PN_FUNCTION T inside(T x, T y, T derivative) {
-  const T outside = pick(any(is_nan(x), is_nan(y)), not_a_number<T>(), T(0));
-  return pick(all(is_positive_finite(x), is_positive_finite(y)), derivative, outside);
+  const auto is_outside = any(smaller(x, y) <= 0, larger(x, y) == infinity<T>());
+  return pick(any(is_nan(x), is_nan(y)), not_a_number<T>(), zero_where(is_outside, derivative));
 }
 template <class T>
 PN_FUNCTION Scaled<T> inside(T x, T y, Scaled<T> derivative) {

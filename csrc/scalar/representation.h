@@ -54,12 +54,16 @@ struct Nextafter {
 // 1 << place, which GCC does not vectorise in 64 bits.
 template <class Bits, int kStep = 4 * sizeof(Bits)>
 PN_FUNCTION Bits single_bit(Bits place) {
+#ifdef __CUDA_ARCH__
+  return Bits(Bits(1) << place);
+#else
   if constexpr (kStep == 0) {
     return 1;
   } else {
     const Bits low = single_bit<Bits, kStep / 2>(place);
     return pick((place & kStep) != 0, Bits(low << kStep), low);
   }
+#endif
 }
 
 struct Spacing {

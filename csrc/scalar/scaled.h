@@ -33,12 +33,13 @@ struct Scaled {
 template <class T>
 PN_FUNCTION Scaled<T> scaled(T value) {
   using F = FormatOf<T>;
-  const auto subnormal = magnitude(value) < min_normal<T>();
-  const auto bits = to_bits(pick(subnormal, with_sign_of(value, raised(magnitude(value))), value));
-  const T fraction = from_bits<T>((bits & (F::kSign | (F::kMinNormal - 1))) | F::kOne);
+  const T size = magnitude(value);
+  const auto subnormal = size < min_normal<T>();
+  const auto bits = to_bits(pick(subnormal, raised_subnormal(size), size));
+  const T fraction = with_sign_of(value, from_bits<T>((bits & (F::kMinNormal - 1)) | F::kOne));
   const T bias = pick(subnormal, T(F::kBias + kRaise<T>), T(F::kBias));
-  return {pick(is_positive_finite(magnitude(value)), fraction, value),
-          bits_from<F::kFractionBits>(bits & F::kMagnitude) - bias};
+  return {pick(is_positive_finite(size), fraction, value),
+          bits_from<F::kFractionBits>(bits) - bias};
 }
 
 // The first product is exact, so the result is rounded only if it is subnormal.

@@ -9,9 +9,11 @@ namespace {
 
 // log.h says what these are. `logs` is also given as a multiple of 2^-16 and a rest,
 // and `log_steps` is log(2) / 8, whole and in two such parts.
+// They share an array, so that a GPU computes one address for all.
 
-PN_FUNCTION const float* reciprocals(float) {
-  static const float table[] = {
+PN_FUNCTION const float* log_tables(float) {
+  alignas(64) static const float table[] = {
+      // reciprocals
       0x1.5p+0f,
       0x1.4p+0f,
       0x1.2p+0f,
@@ -20,44 +22,7 @@ PN_FUNCTION const float* reciprocals(float) {
       0x1.cp-1f,
       0x1.ap-1f,
       0x1.7p-1f,
-  };
-  return table;
-}
-
-PN_FUNCTION const double* reciprocals(double) {
-  static const double table[] = {
-      0x1.5p+0,
-      0x1.4p+0,
-      0x1.2p+0,
-      0x1.1p+0,
-      0x1.p+0,
-      0x1.cp-1,
-      0x1.ap-1,
-      0x1.7p-1,
-  };
-  return table;
-}
-
-PN_FUNCTION const float* log_steps(float) {
-  static const float table[] = {
-      0x1.62e43p-4f,
-      0x1.62ep-4f,
-      0x1.0bfbe8p-18f,
-  };
-  return table;
-}
-
-PN_FUNCTION const double* log_steps(double) {
-  static const double table[] = {
-      0x1.62e42fefa39efp-4,
-      0x1.62ep-4,
-      0x1.0bfbe8e7bcd5ep-18,
-  };
-  return table;
-}
-
-PN_FUNCTION const float* logs(float) {
-  static const float table[] = {
+      // logs
       -0x1.1675cap-2f,
       -0x1.3d38cap-2f,
       -0x1.2a0e36p-2f,
@@ -66,26 +31,7 @@ PN_FUNCTION const float* logs(float) {
       -0x1.32e0c8p-2f,
       -0x1.3fb6dep-2f,
       -0x1.1ae474p-2f,
-  };
-  return table;
-}
-
-PN_FUNCTION const double* logs(double) {
-  static const double table[] = {
-      -0x1.1675cababa60ep-2,
-      -0x1.3d38ca38bdb8dp-2,
-      -0x1.2a0e35b07d9b1p-2,
-      -0x1.483f8573dd7c8p-2,
-      -0x1.62e42fefa39efp-2,
-      -0x1.32e0c7da4d62dp-2,
-      -0x1.3fb6de031e9f5p-2,
-      -0x1.1ae4736fd418ap-2,
-  };
-  return table;
-}
-
-PN_FUNCTION const float* logs_hi(float) {
-  static const float table[] = {
+      // logs_hi
       -0x1.1674p-2f,
       -0x1.3d38p-2f,
       -0x1.2a0cp-2f,
@@ -94,26 +40,7 @@ PN_FUNCTION const float* logs_hi(float) {
       -0x1.32dcp-2f,
       -0x1.3fbp-2f,
       -0x1.1adcp-2f,
-  };
-  return table;
-}
-
-PN_FUNCTION const double* logs_hi(double) {
-  static const double table[] = {
-      -0x1.1674p-2,
-      -0x1.3d38p-2,
-      -0x1.2a0cp-2,
-      -0x1.483cp-2,
-      -0x1.62ep-2,
-      -0x1.32dcp-2,
-      -0x1.3fbp-2,
-      -0x1.1adcp-2,
-  };
-  return table;
-}
-
-PN_FUNCTION const float* logs_lo(float) {
-  static const float table[] = {
+      // logs_lo
       -0x1.cababap-18f,
       -0x1.94717ap-19f,
       -0x1.1ad83ep-17f,
@@ -122,12 +49,49 @@ PN_FUNCTION const float* logs_lo(float) {
       -0x1.31f692p-16f,
       -0x1.b780c6p-16f,
       -0x1.0e6dfap-15f,
+      // log_steps
+      0x1.62e43p-4f,
+      0x1.62ep-4f,
+      0x1.0bfbe8p-18f,
   };
   return table;
 }
+PN_FUNCTION const float* reciprocals(float type) { return log_tables(type) + 0; }
+PN_FUNCTION const float* logs(float type) { return log_tables(type) + 8; }
+PN_FUNCTION const float* logs_hi(float type) { return log_tables(type) + 16; }
+PN_FUNCTION const float* logs_lo(float type) { return log_tables(type) + 24; }
+PN_FUNCTION const float* log_steps(float type) { return log_tables(type) + 32; }
 
-PN_FUNCTION const double* logs_lo(double) {
-  static const double table[] = {
+PN_FUNCTION const double* log_tables(double) {
+  alignas(64) static const double table[] = {
+      // reciprocals
+      0x1.5p+0,
+      0x1.4p+0,
+      0x1.2p+0,
+      0x1.1p+0,
+      0x1.p+0,
+      0x1.cp-1,
+      0x1.ap-1,
+      0x1.7p-1,
+      // logs
+      -0x1.1675cababa60ep-2,
+      -0x1.3d38ca38bdb8dp-2,
+      -0x1.2a0e35b07d9b1p-2,
+      -0x1.483f8573dd7c8p-2,
+      -0x1.62e42fefa39efp-2,
+      -0x1.32e0c7da4d62dp-2,
+      -0x1.3fb6de031e9f5p-2,
+      -0x1.1ae4736fd418ap-2,
+      // logs_hi
+      -0x1.1674p-2,
+      -0x1.3d38p-2,
+      -0x1.2a0cp-2,
+      -0x1.483cp-2,
+      -0x1.62ep-2,
+      -0x1.32dcp-2,
+      -0x1.3fbp-2,
+      -0x1.1adcp-2,
+      // logs_lo
       -0x1.cababa60e039dp-18,
       -0x1.94717b71946e2p-19,
       -0x1.1ad83ecd88a9bp-17,
@@ -136,9 +100,18 @@ PN_FUNCTION const double* logs_lo(double) {
       -0x1.31f69358b44efp-16,
       -0x1.b780c7a7d4628p-16,
       -0x1.0e6dfa83159fp-15,
+      // log_steps
+      0x1.62e42fefa39efp-4,
+      0x1.62ep-4,
+      0x1.0bfbe8e7bcd5ep-18,
   };
   return table;
 }
+PN_FUNCTION const double* reciprocals(double type) { return log_tables(type) + 0; }
+PN_FUNCTION const double* logs(double type) { return log_tables(type) + 8; }
+PN_FUNCTION const double* logs_hi(double type) { return log_tables(type) + 16; }
+PN_FUNCTION const double* logs_lo(double type) { return log_tables(type) + 24; }
+PN_FUNCTION const double* log_steps(double type) { return log_tables(type) + 32; }
 
 // log1p(z) = z + z^2 P(z), where P takes [-0.0704, 0.0665].
 // It adds at most 2^-29.7 to the relative error.

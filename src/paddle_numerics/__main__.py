@@ -9,32 +9,32 @@ import paddle
 
 from . import __version__
 from ._check import report
+from ._check.self_check import Finding, is_shortage
 from ._compat.mode import DYNAMIC
 from ._dispatch import backend
-from ._native import cache, cuda, libraries
-
-
-def _gpus() -> list[str]:
-    """One of each kind."""
-    count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
-    return sorted(
-        {paddle.device.cuda.get_device_name(i): f"gpu:{i}" for i in reversed(range(count))}.values()
-    )
+from ._native import cache, cuda, cuda_library, gpus, libraries
 
 
 def _path(device: str) -> str:
     choice = backend.choice.get()
     if choice == "portable":
         return "portable (PADDLE_NUMERICS_BACKEND is portable)"
-    if choice == "auto" and device != "cpu" and not cuda.is_proven(device):
-        return "portable (`python -m paddle_numerics build --cuda` has not passed on this GPU)"
+    if choice == "auto" and device != "cpu":
+        decision = cuda.decide(device)
+        return f"{'native' if decision.is_native else 'portable'} ({decision.reason})"
     if choice == "auto" and (obstacle := libraries.adapter.obstacle()):
         return f"portable ({obstacle})"
     try:
         backend.is_native(DYNAMIC, device)
     except (RuntimeError, ValueError) as error:
         return f"none ({error})"
-    return f"native (the backend is {choice}, and the operators have loaded)"
+    loaded = cuda_library.library.loaded
+    what = (
+        f"{loaded.file or 'the kernels'} has"
+        if device != "cpu" and loaded
+        else "the operators have"
+    )
+    return f"native (the backend is {choice}, and {what} loaded)"
 
 
 def _info() -> int:
@@ -48,7 +48,7 @@ def _info() -> int:
         "Python": platform.python_version(),
         "system": f"{platform.system()} on {platform.machine()}",
         "path on CPU": _path("cpu"),
-        **{f"path on {gpu}": _path(gpu) for gpu in _gpus()},
+        **{f"path on {gpu}": _path(gpu) for gpu in gpus.one_of_each_kind()},
         "instruction set": instruction_set,
         "cache folder": cache.folder(),
     }
@@ -62,17 +62,22 @@ def _conclude(outcomes: list[report.Outcome]) -> int:
     return int(any(outcome.failures for outcome in outcomes))
 
 
-def _check_cuda(gpu: str) -> report.Outcome:
-    outcome = report.run("native", gpu)
-    # A pass makes the kernels the default only by way of `build`, but a failure counts at once.
-    if outcome.failures:
-        with contextlib.suppress(OSError):  # the cache may be read-only
-            cuda.record(gpu, passed=False)
+def _check_cuda(gpu: str, *, may_switch_on: bool) -> report.Outcome:
+    """Of the library that is loaded. A failure counts at once, unless the GPU was only full."""
+    loaded = cuda_library.library.loaded
+    file = loaded.file if loaded else None
+    outcome = report.run("native", gpu, file)
+    faults = [each.splitlines()[0] for each in outcome.failures if not is_shortage(each)]
+    with contextlib.suppress(OSError):  # the cache may be read-only
+        if file and faults:
+            cuda.record(gpu, file, Finding("failure", faults[0]))
+        elif file and not outcome.failures and (may_switch_on or cuda_library.is_prebuilt(file)):
+            cuda.record(gpu, file, Finding("pass"))
     return outcome
 
 
 def _build(*, with_cuda: bool) -> int:
-    for library in [libraries.adapter, *[cuda.library] * with_cuda]:
+    for library in [libraries.adapter, *[cuda_library.library] * with_cuda]:
         obstacle = library.obstacle()
         if obstacle or not library.loaded or not library.loaded.file:
             reason = obstacle or f"the cache, {cache.folder()}, cannot keep the result"
@@ -81,23 +86,21 @@ def _build(*, with_cuda: bool) -> int:
         print(library.loaded.file)
     if not with_cuda:
         return 0
-    outcomes = {gpu: report.run("native", gpu) for gpu in _gpus()}
-    for gpu, outcome in outcomes.items():
-        cuda.record(gpu, passed=not outcome.failures)
-    return _conclude(list(outcomes.values()))
+    return _conclude([_check_cuda(gpu, may_switch_on=True) for gpu in gpus.one_of_each_kind()])
 
 
 def _check() -> int:
     _info()
-    gpus = _gpus()
-    outcomes = [report.run("portable", device) for device in ("cpu", *gpus)]
+    devices = gpus.one_of_each_kind()
+    outcomes = [report.run("portable", device) for device in ("cpu", *devices)]
     if not libraries.adapter.obstacle():
         outcomes.insert(0, report.run("native", "cpu"))
-        cuda.load_if_cached()
-    if cuda.library.loaded:
-        outcomes += map(_check_cuda, gpus)
-    elif gpus:
-        print("The CUDA kernels are not built, so they are not checked: see `build --cuda`.")
+    if devices and (obstacle := cuda_library.load_if_at_hand()):
+        print(f"The CUDA kernels are not checked: {obstacle}.")
+    else:
+        outcomes += [
+            _check_cuda(gpu, may_switch_on=False) for gpu in devices if cuda_library.serves(gpu)
+        ]
     return _conclude(outcomes)
 
 

@@ -8,6 +8,7 @@ import hashlib
 import importlib.metadata
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import paddle
@@ -62,4 +63,5 @@ for dtype in ("float16", "bfloat16", "float32", "float64"):
         digest.update(function(a).numpy().tobytes())
 
 path = "native" if libraries.adapter.loaded else "portable"
-print(json.dumps({"path": path, "file": pn.__file__, "digest": digest.hexdigest()}))
+found = {"path": path, "file": pn.__file__, "digest": digest.hexdigest()}
+print(json.dumps(found | {"has loaded cuda": "libpn_cuda" in Path("/proc/self/maps").read_text()}))

@@ -1,6 +1,6 @@
 """Runs each function on one path and device, and prints a line of JSON for each dtype.
 
-Usage: python -m paddle_numerics._check.cases BACKEND DEVICE
+Usage: python -m paddle_numerics._check.cases BACKEND DEVICE [CUDA_LIBRARY]
 """
 
 import decimal
@@ -9,8 +9,9 @@ import json
 import math
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,32 +20,13 @@ import paddle
 import paddle_numerics as pn
 
 from .._compat.dtypes import FLOATS, FORMATS, HALVES, round_to
-from . import truth
-from .bounds import ELEMENTWISE, EXACT, OF_LOGITS, RELATIVE
+from .._native import cuda_library
+from . import like_the_cpu, streams, truth
+from .bounds import ELEMENTWISE, EXACT, OF_LOGITS, RELATIVE, functions_of
+from .tensors import from_bits, tensor_of, to_bits, values_of
 
 # The largest error as a share of its bound, and where it is.
 Finding = tuple[float, str]
-
-
-def _to_bits(values: Any, dtype: str) -> Any:
-    stored = np.array(values, "float32" if dtype == "bfloat16" else dtype)
-    bits = stored.view(f"u{stored.itemsize}")
-    return (bits >> 16).astype("u2") if dtype == "bfloat16" else bits
-
-
-def _from_bits(bits: Any, dtype: str) -> Any:
-    values = (bits.astype("u4") << 16).view("f4") if dtype == "bfloat16" else bits.view(dtype)
-    return values.astype("f8")
-
-
-def _tensor(values: Any, dtype: str) -> paddle.Tensor:
-    bits = _to_bits(values, dtype)
-    return paddle.to_tensor(bits if dtype == "bfloat16" else bits.view(dtype), stop_gradient=False)
-
-
-def _values(tensor: paddle.Tensor, dtype: str) -> Any:
-    stored = tensor.numpy()
-    return _from_bits(stored.view(f"u{stored.itemsize}"), dtype)
 
 
 def _points(dtype: str, count: int) -> list[tuple[float, ...]]:
@@ -84,12 +66,12 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Findin
     truths = [getattr(truth, name)(*map(Decimal, point)) for point in points]
     # Once as they are, and once long enough for the kernels' packed loops and for several blocks.
     for repeats in (1, 64):
-        tensors = [_tensor(column * repeats, dtype) for column in zip(*points, strict=True)]
+        tensors = [tensor_of(column * repeats, dtype) for column in zip(*points, strict=True)]
         result = getattr(pn, name)(*tensors)
         for part, found in enumerate(
-            [result, *paddle.grad(result, tensors, _tensor([1] * len(result), dtype))]
+            [result, *paddle.grad(result, tensors, tensor_of([1] * len(result), dtype))]
         ):
-            rows = _values(found, dtype).reshape(repeats, -1)
+            rows = values_of(found, dtype).reshape(repeats, -1)
             if (
                 not np.array_equal(rows, rows[:1].repeat(repeats, 0), equal_nan=True)
                 and not portable
@@ -102,9 +84,11 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Findin
                 error = _error(each, true[part], dtype, unit) / bound
                 yield error, f"{'gradient' if part else 'value'} {each} at {point}"
     if count == 2:  # a broadcast gradient is summed by kernels of its own
-        x, y = _tensor([[0.5, 0.25]] * 300, dtype), _tensor([2.0, 0.5], dtype)
+        x, y = tensor_of([[0.5, 0.25]] * 300, dtype), tensor_of([2.0, 0.5], dtype)
         result = getattr(pn, name)(x, y)
-        sums = _values(paddle.grad(result, y, _tensor(np.ones((300, 2)), dtype))[0], dtype).tolist()
+        sums = values_of(
+            paddle.grad(result, y, tensor_of(np.ones((300, 2)), dtype))[0], dtype
+        ).tolist()
         for each, pair in zip(sums, [("0.5", "2"), ("0.25", "0.5")], strict=True):
             true_sum = 300 * getattr(truth, name)(*map(Decimal, pair))[2]
             yield (
@@ -117,14 +101,14 @@ def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
     points, sign = _points(dtype, EXACT[name]), 1 << (FORMATS[dtype].width - 1)
 
     def place(x: float) -> int:
-        bits = int(_to_bits(x, dtype))
+        bits = int(to_bits(x, dtype))
         return sign - bits if bits >= sign else bits
 
     def step(x: float, y: float) -> float:
         if x == y or math.isnan(x) or math.isnan(y):
             return y if x == y else math.nan
         to = place(x) + (1 if y > x else -1)
-        size = float(_from_bits(np.array(abs(to), f"u{sign.bit_length() // 8}"), dtype))
+        size = float(from_bits(np.array(abs(to), f"u{sign.bit_length() // 8}"), dtype))
         return math.copysign(size, to or x)
 
     def distance(x: float, y: float) -> int:
@@ -138,8 +122,8 @@ def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
         "spacing": lambda x: step(x, -math.inf if x < 0 else math.inf) - x,
         "ulp_distance": distance,
     }
-    result = getattr(pn, name)(*(_tensor(column, dtype) for column in zip(*points, strict=True)))
-    found = _values(result, dtype) if name in ("nextafter", "spacing") else result.numpy()
+    result = getattr(pn, name)(*(tensor_of(column, dtype) for column in zip(*points, strict=True)))
+    found = values_of(result, dtype) if name in ("nextafter", "spacing") else result.numpy()
     for point, each in zip(points, found.tolist(), strict=True):
         yield 0 if repr(each) == repr(truths[name](*point)) else math.inf, f"{each} at {point}"
 
@@ -170,33 +154,42 @@ def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Finding]
     for number, pair in enumerate(_rows(dtype)):
         rows = pair[: OF_LOGITS[name]]
         truths = getattr(truth, name)(*([Decimal(x) for x in row] for row in rows))
-        tensors = [_tensor(row, dtype) for row in rows]
+        tensors = [tensor_of(row, dtype) for row in rows]
         result = getattr(pn, name)(*tensors)
-        first = _tensor(np.eye(1, len(truths[0])).reshape(result.shape), dtype)
+        first = tensor_of(np.eye(1, len(truths[0])).reshape(result.shape), dtype)
         largest = max(float(abs(x)) for gradient in truths[1:] for x in gradient)
         for part, found in enumerate([result, *paddle.grad(result, tensors, first)]):
             for each, true in zip(
-                _values(found, dtype).ravel().tolist(), truths[part], strict=True
+                values_of(found, dtype).ravel().tolist(), truths[part], strict=True
             ):
                 error = _error(each, true, dtype, unit(part, largest * (part > 0)))
                 yield error, f"{'gradient' if part else 'value'} {each} in row {number}"
 
 
-def main(backend: Any, device: str) -> None:
-    paddle.set_device(device)
-    checks: list[tuple[Iterable[str], Callable[..., Iterator[Finding]]]] = [
-        (ELEMENTWISE, _check_elementwise),
-        (EXACT, _check_exact),
-        (OF_LOGITS, _check_of_logits),
-    ]
+def _findings(name: str, dtype: str, backend: str, device: str) -> Iterator[Finding]:
+    if name in streams.CHECKS:
+        yield 0, ""
+        yield from ((math.inf, each) for each in streams.CHECKS[name](dtype))
+        return
+    check = _check_exact if name in EXACT else _check_elementwise
+    yield from (_check_of_logits if name in OF_LOGITS else check)(
+        name, dtype, backend == "portable"
+    )
+    if backend == "native" and device != "cpu":
+        yield from ((math.inf, each) for each in like_the_cpu.differences(name, dtype, device))
+
+
+def main(backend: Any, device: str, library: str | None = None) -> None:
+    if library:
+        cuda_library.use(Path(library))
     with pn.backend(backend), decimal.localcontext(truth.CONTEXT), np.errstate(all="ignore"):
-        for names, check in checks:
-            for name, dtype in itertools.product(names, FLOATS):
-                try:
-                    share, place = max(check(name, dtype, backend == "portable"))
-                except Exception as error:
-                    share, place = math.inf, f"{type(error).__name__}: {str(error).strip()[:300]}"
-                print(json.dumps([name, dtype, share, place]), flush=True)
+        for name, dtype in itertools.product(functions_of(backend, device), FLOATS):
+            paddle.set_device(device)
+            try:
+                share, place = max(_findings(name, dtype, backend, device))
+            except Exception as error:
+                share, place = math.inf, f"{type(error).__name__}: {str(error).strip()[:300]}"
+            print(json.dumps([name, dtype, share, place]), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,26 +5,35 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from .._compat.dtypes import FLOATS
-from .bounds import FUNCTIONS
+from .bounds import functions_of
+from .self_check import environment_for
 
 
 class Outcome(NamedTuple):
     title: str
+    functions: tuple[str, ...]
     shares: dict[tuple[str, str], float]  # the largest error over its bound, by function and dtype
     failures: list[str]
 
 
-def run(backend: str, device: str) -> Outcome:
-    outcome = Outcome(f"{backend} on {device}", {}, [])
+def run(backend: str, device: str, cuda_library: Path | None = None) -> Outcome:
+    outcome = Outcome(f"{backend} on {device}", functions_of(backend, device), {}, [])
     command = [sys.executable, "-m", f"{__package__}.cases", backend, device]
+    command += [str(cuda_library)] if cuda_library else []
     print(f"checking {outcome.title} ", end="", file=sys.stderr, flush=True)
     with (
         tempfile.TemporaryFile("w+", errors="replace") as messages,
         subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=messages, text=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=messages,
+            text=True,
+            env=environment_for(device),
         ) as process,
     ):
         for line in process.stdout or ():
@@ -36,7 +45,7 @@ def run(backend: str, device: str) -> Outcome:
                 print("." if share <= 1 else "F", end="", file=sys.stderr, flush=True)
         missing = [
             f"{name}, {dtype}"
-            for name in FUNCTIONS
+            for name in outcome.functions
             for dtype in FLOATS
             if (name, dtype) not in outcome.shares
         ]
@@ -52,14 +61,17 @@ def run(backend: str, device: str) -> Outcome:
 
 
 def _cell(outcome: Outcome, name: str) -> str:
+    if name not in outcome.functions:
+        return "-"
     shares = [outcome.shares.get((name, dtype)) for dtype in FLOATS]
     worst = max((share for share in shares if share is not None), default=0)
     return "FAILED" if worst > 1 else "not run" if None in shares else f"ok {worst:.0%}"
 
 
 def show(outcomes: Sequence[Outcome]) -> None:
+    names = dict.fromkeys(name for outcome in outcomes for name in outcome.functions)
     rows = [["largest error / bound", *(outcome.title for outcome in outcomes)]]
-    rows += [[name, *(_cell(outcome, name) for outcome in outcomes)] for name in FUNCTIONS]
+    rows += [[name, *(_cell(outcome, name) for outcome in outcomes)] for name in names]
     for row in rows:
         print("".join(f"{cell:24}" for cell in row).rstrip())
     failures = [f"{outcome.title}: {each}" for outcome in outcomes for each in outcome.failures]

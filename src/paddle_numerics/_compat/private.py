@@ -45,6 +45,9 @@ rebind = _find("paddle.pir", "Value.value_assign", for_native=False)
 # Tensor.register_hook, less a wrapper that costs as much again.
 add_hook = _find("paddle", "Tensor._register_grad_hook")
 
+# Paddle 3.2 has no public way to ask whether a CUDA graph is being captured.
+is_capturing = _find("paddle.base.core", "is_cuda_graph_capturing")
+
 # Tells a graph of to_static, which runs here, from a static program, which may run anywhere.
 in_to_static = _find("paddle.base.dygraph.base", "in_to_static_mode")
 

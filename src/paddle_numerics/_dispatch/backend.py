@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,7 +12,7 @@ import paddle
 from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.private import IS_CPU_BUILD
 from .._compat.stack import as_first_computed
-from .._native import cuda, libraries
+from .._native import cuda, cuda_library, libraries
 
 _NAMES = ("auto", "native", "portable")
 
@@ -48,7 +47,7 @@ def backend(name: Literal["auto", "native", "portable"]) -> Iterator[None]:
         # Now, so that a saved native model can be loaded in the block.
         _require_native(current_mode(), "cpu")
         if not IS_CPU_BUILD:
-            cuda.load_if_cached()
+            cuda_library.load_if_at_hand()
     _any_block_entered = True
     token = choice.set(name)
     try:
@@ -73,7 +72,7 @@ def _require_native(mode: Mode, device: str) -> None:
     elif device == "cpu":
         obstacle = libraries.adapter.obstacle()
     elif device.startswith("gpu"):
-        obstacle = cuda.library.obstacle()
+        obstacle = cuda_library.library.obstacle()
     else:
         obstacle = f"it has no kernels for {device}"
     if obstacle:
@@ -100,9 +99,8 @@ def is_native(mode: Mode, device: str, operands: Sequence[paddle.Tensor] = ()) -
     if name == "portable" or (mode is not DYNAMIC and mode.may_run_elsewhere):
         return False
     if device != "cpu":
-        return device.startswith("gpu") and cuda.is_proven(device)
+        return device.startswith("gpu") and cuda.is_native(device)
     obstacle = libraries.adapter.obstacle()
     if obstacle and libraries.PLATFORM_HAS_KERNELS and _warning_ticket.acquire(blocking=False):
-        message = f"paddle-numerics is using its slower portable path: {obstacle}."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        libraries.warn_of_portable_path(obstacle)
     return not obstacle

@@ -30,17 +30,23 @@ Operand: TypeAlias = "Tensor | complex | np.number[Any] | np.bool_"
 _FLOAT_DTYPES = {dtype for dtype, name in NAMES.items() if name in FLOATS}
 
 
-def are_plain(x: Any, y: Any) -> bool:
-    """Whether these are dense CPU tensors of one float dtype, which need no preparing."""
-    return bool(
+def plain_device(x: Any, y: Any) -> str | None:
+    """Where these are, if they need no preparing: dense tensors of one float dtype and device."""
+    if not (
         isinstance(x, Tensor)
         and isinstance(y, Tensor)
         and x.is_dense()
         and y.is_dense()
         and ((dtype := x.dtype) is paddle.float32 or dtype in _FLOAT_DTYPES)
         and ((other := y.dtype) is dtype or other == dtype)
-        and (private.IS_CPU_BUILD or (x.place.is_cpu_place() and y.place.is_cpu_place()))
-    )
+    ):
+        return None
+    if private.IS_CPU_BUILD:
+        return "cpu"
+    a, b = x.place, y.place
+    if a.is_gpu_place() and b.is_gpu_place() and a.gpu_device_id() == b.gpu_device_id():
+        return f"gpu:{a.gpu_device_id()}"
+    return "cpu" if a.is_cpu_place() and b.is_cpu_place() else None
 
 
 def is_tensor(value: object) -> bool:

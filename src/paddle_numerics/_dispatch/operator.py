@@ -11,7 +11,7 @@ from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.saving import watch_saves
 from .._native.call import Registered
 from . import backend
-from .operands import are_plain, check_tensor, checked, describe_type, is_tensor, promoted
+from .operands import check_tensor, checked, describe_type, is_tensor, plain_device, promoted
 from .overwrite import overwrite, safe_from_overwriting
 
 
@@ -37,10 +37,10 @@ class Operator:
     def __call__(self, *operands: Any, out: Tensor | None = None) -> Tensor:
         mode = current_mode()
         # The short route. The general one costs several times as much as a small call does.
-        plain = out is None and mode is DYNAMIC and are_plain(operands[0], operands[-1])
-        if plain and backend.is_native(mode, "cpu", operands):
+        device = out is None and mode is DYNAMIC and plain_device(operands[0], operands[-1])
+        if device and backend.is_native(mode, device, operands):
             return self._native.on_dense(operands)
-        return self.run(mode, operands, out, self._on_portable if plain else self.compute)
+        return self.run(mode, operands, out, self._on_portable if device else self.compute)
 
     def run(
         self,

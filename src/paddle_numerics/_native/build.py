@@ -43,7 +43,7 @@ def cache_key(stem: str, *also: object) -> str:
         *sorted(kernels_folder().rglob("*")),
         *sorted(Path(__file__).parent.glob("*build.py")),
     ):
-        if source.suffix in (".h", ".cc", ".cu", ".py"):
+        if source.suffix in (".h", ".cc", ".cu", ".flags", ".py"):
             digest.update(source.read_bytes())
     return f"{stem}-paddle{paddle.__version__}-{digest.hexdigest()[:16]}"
 
@@ -89,7 +89,7 @@ def announce(what: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def paddle_link_flags() -> list[str]:
+def _paddle_link_flags() -> list[str]:
     # There is no run-time search path: the libraries are loaded first, and are found by name. A
     # cached build therefore serves every environment that has the same Paddle.
     names = ("phi_core", "phi_gpu", "phi", "common")
@@ -109,6 +109,6 @@ def build_adapter(library: Path) -> None:
         *("-c", source, "-o", compiled),
     )
     run(
-        *(*compiler, compiled, "-o", library, *paddle_link_flags(), *["-liomp5"] * threads),
+        *(*compiler, compiled, "-o", library, *_paddle_link_flags(), *["-liomp5"] * threads),
         *("-L", kernels_folder(), "-lpn_kernels", "-Wl,-z,now", "-Wl,--no-undefined"),
     )

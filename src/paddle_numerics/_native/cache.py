@@ -112,6 +112,10 @@ def write_note(name: str, text: str) -> None:
         note.replace(note.parent.parent / name)
 
 
+def locked(name: str) -> filelock.BaseFileLock:
+    return filelock.FileLock(_open_folder() / f"{name}.lock")
+
+
 def _publish(library: Path, build: Builder) -> None:
     # Each build has a folder of its own: a killed process's compiler may still be writing.
     prefix = f"{library.name}.build-"
@@ -131,7 +135,7 @@ def load(name: str, build: Builder, then: Callable[[Path], object]) -> Loaded:
     try:
         library = _open_folder() / name
         if not (loaded := load_if_intact(name)):
-            with filelock.FileLock(f"{library}.lock"):
+            with locked(name):
                 if not (loaded := load_if_intact(name)):
                     _publish(library, build)
                     loaded = Loaded(open_library(library), library)

@@ -1,81 +1,162 @@
-"""The CUDA library, and the record that it has passed its check on a kind of GPU."""
+"""Whether "auto" is native on a GPU: only with a library that has passed a check on its kind.
 
-import ctypes
+The wheel's library checks itself at first use. One that nvcc builds is checked by `build --cuda`.
+"""
+
+import contextlib
 import functools
 import hashlib
+import json
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
 
-import paddle
-
-from . import build, cache, cuda_build, libraries
-from .cache import BuildError, Loaded
-
-
-def _connect(loaded: Loaded) -> Loaded:
-    if obstacle := libraries.adapter.obstacle():
-        raise BuildError(obstacle)
-    assert libraries.adapter.loaded
-    entry = ctypes.cast(loaded.handle.pn_run_on_paddle_stream, ctypes.c_void_p)
-    libraries.adapter.loaded.handle.pn_set_cuda_entry(entry)
-    return loaded
-
-
-def _stem() -> str:
-    if not paddle.is_compiled_with_cuda():
-        raise BuildError("this Paddle was built without CUDA. Install paddlepaddle-gpu")
-    if not (chips := cuda_build.chips()):
-        raise BuildError("Paddle sees no GPU. Check the driver and CUDA_VISIBLE_DEVICES")
-    return build.cache_key("cuda", chips)
+from .._check import self_check
+from .._check.self_check import Finding
+from .._compat import private
+from . import build, cache, cuda_library, gpus, libraries
+from .cache import BuildError
+from .cuda_library import is_prebuilt
 
 
-def _newest_cached() -> Loaded | None:
-    """For this Paddle and these GPUs, by any nvcc."""
-    files = sorted(cache.folder().glob(f"{_stem()}-*.so"), key=lambda file: -file.stat().st_mtime)
-    return next(filter(None, (cache.load_if_intact(file.name) for file in files)), None)
+class Decision(NamedTuple):
+    is_native: bool
+    reason: str
+    deserves_warning: bool = False
 
 
-def _load() -> Loaded:
-    stem = _stem()
-    if not cuda_build.find_nvcc() and (loaded := _newest_cached()):
-        return _connect(loaded)
-    version = hashlib.sha256(cuda_build.nvcc_version().encode()).hexdigest()[:8]
-    return _connect(cache.load(f"{stem}-{version}.so", cuda_build.build_library, lambda _: None))
+class _Record(NamedTuple):
+    library: str  # its name
+    identity: str
+    finding: Finding
+    time: float
 
 
-library = libraries.Library(_load)
-
-
-def load_if_cached() -> None:
-    """Never starts nvcc."""
-    try:
-        if not library.loaded and (loaded := _newest_cached()):
-            library.loaded = _connect(loaded)
-    except (BuildError, OSError):
-        pass
+_decisions: dict[str, Decision] = {}
+_findings: dict[str, Finding] = {}  # by kind of GPU, also where the cache cannot keep them
+_warnings: set[str] = set()
+_lock = threading.Lock()
 
 
 def _record_name(device: str) -> str:
-    index = int(device.partition(":")[2] or 0)
-    gpus = paddle.device.cuda
-    return build.cache_key("passed", gpus.get_device_name(index), gpus.get_device_capability(index))
-
-
-def record(device: str, *, passed: bool) -> None:
-    """Keep the result of a check of the loaded library. A failure withdraws an earlier pass."""
-    if not library.loaded or not library.loaded.file:
-        return
-    name = library.loaded.file.name
-    cache.write_note(_record_name(device), f"{name} {cache.seal_of(name)}" if passed else "")
+    return build.cache_key("checked", gpus.name(device), gpus.chip(device))
 
 
 @functools.cache
-def is_proven(device: str) -> bool:
-    """Whether a library has passed on this kind of GPU, and is now the one in use."""
+def _identity_of_prebuilt(file: Path) -> str:
+    """Another driver may cure a failure, and compiles the PTX in its own way."""
+    return f"{hashlib.sha256(file.read_bytes()).hexdigest()} {gpus.driver_version()}"
+
+
+def _identity(file: Path) -> str:
+    return _identity_of_prebuilt(file) if is_prebuilt(file) else str(cache.seal_of(file.name))
+
+
+def _read(device: str) -> _Record | None:
     try:
-        name, _, seal = cache.read_note(_record_name(device)).partition(" ")
-        if not name.startswith(f"{_stem()}-") or cache.seal_of(name) != seal:
-            return False
-        if not library.loaded and (loaded := cache.load_if_intact(name)):
-            library.loaded = _connect(loaded)
-    except (BuildError, ValueError):  # the latter: Paddle has no such device
-        return False
-    return bool(library.loaded and library.loaded.file and library.loaded.file.name == name)
+        library, identity, finding, when = json.loads(cache.read_note(_record_name(device)))
+        return _Record(str(library), identity, Finding(*finding), float(when))
+    except (ValueError, TypeError):
+        return None
+
+
+def record(device: str, file: Path, finding: Finding) -> None:
+    """It replaces any earlier one, so a failure withdraws a pass."""
+    note = _Record(file.name, _identity(file), finding, time.time())
+    cache.write_note(_record_name(device), json.dumps(note))
+
+
+def _recorded(device: str, file: Path, *, troubles_since: float) -> Finding | None:
+    """A passing trouble counts only for the processes that were waiting for that very check."""
+    note = _read(device)
+    if not note or note.identity != _identity(file):
+        return None
+    return None if note.finding.kind == "trouble" and note.time < troubles_since else note.finding
+
+
+def _check_once(device: str, file: Path) -> Finding:
+    asked = time.time()
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):  # the latter: no locks there
+            stack.enter_context(cache.locked(_record_name(device)))
+        if finding := _recorded(device, file, troubles_since=asked):
+            return finding
+        print(
+            f"paddle-numerics: checking its CUDA kernels on this {gpus.name(device)} (once)",
+            file=sys.stderr,
+            flush=True,
+        )
+        finding = self_check.run(device, file)
+        with contextlib.suppress(OSError):  # with a read-only cache, each process checks
+            record(device, file, finding)
+        return finding
+
+
+def _candidate(device: str) -> Path | None:
+    """A library from `build --cuda` comes before the wheel's."""
+    note = _read(device)
+    built = cuda_library.cached(note.library) if note else None
+    return built or cuda_library.prebuilt(gpus.chip(device))
+
+
+def _decide(device: str) -> Decision | None:
+    """None, if that takes a self-check and none may start now."""
+    gpus.require_cuda()
+    file = _candidate(device)
+    finding = _recorded(device, file, troubles_since=time.time()) if file else None
+    if not file or not (finding or is_prebuilt(file)):
+        return Decision(False, "`python -m paddle_numerics build --cuda` has not run on this GPU")
+    loaded = cuda_library.library.loaded
+    if loaded and loaded.file != file:
+        return Decision(False, "other CUDA kernels are loaded than those for this GPU")
+    if obstacle := libraries.adapter.obstacle():
+        raise BuildError(obstacle)
+    cuda_library.paddle_functions()
+
+    kind = _record_name(device)
+    if not (finding := finding or _findings.get(kind)):
+        if private.is_capturing():
+            return None
+        finding = _findings[kind] = _check_once(device, file)
+    if finding.kind == "trouble":
+        raise BuildError(
+            f"the CUDA kernels could not be checked just now ({finding.detail}). "
+            "The next process tries again, as does `python -m paddle_numerics check`"
+        )
+    if finding.kind != "pass":
+        raise BuildError(
+            f"the CUDA kernels failed their check on this {gpus.name(device)} ({finding.detail}). "
+            "Please run `python -m paddle_numerics check`, and report what it prints"
+        )
+    cuda_library.use(file)
+    origin = "the wheel's kernels" if is_prebuilt(file) else "the kernels that nvcc built"
+    return Decision(True, f"{origin}, {file}, have passed their check on this kind of GPU")
+
+
+def decide(device: str) -> Decision:
+    if decision := _decisions.get(device):
+        return decision
+    if not libraries.PLATFORM_HAS_KERNELS:
+        return Decision(False, "there are no kernels for this system")
+    with _lock:
+        try:
+            decision = _decisions.get(device) or _decide(device)
+        except BuildError as error:
+            decision = Decision(False, str(error), deserves_warning=True)
+        if not decision:
+            return Decision(False, "the kernels are not checked during a CUDA graph's capture")
+        return _decisions.setdefault(device, decision)
+
+
+def is_native(device: str) -> bool:
+    """Warns once of each reason why not, unless that is to be expected."""
+    decision = decide(device)
+    if decision.deserves_warning:
+        with _lock:
+            is_new = decision.reason not in _warnings
+            _warnings.add(decision.reason)
+        if is_new:
+            libraries.warn_of_portable_path(decision.reason, " on the GPU")
+    return decision.is_native

@@ -3,15 +3,12 @@
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import paddle
-
-from .build import announce, find_compiler, kernels_folder, paddle_link_flags, run
+from . import gpus
+from .build import announce, find_compiler, kernels_folder, run
 from .cache import BuildError
-
-# As for the CPU kernels, each rounding must be the one that is written.
-_FLAGS = ["-std=c++17", "-O3", "--fmad=false", "--ftz=false", "--prec-div=true"]
 
 
 def find_nvcc() -> str | None:
@@ -23,12 +20,6 @@ def _nvcc() -> str:
     if found := find_nvcc():
         return found
     raise BuildError("nvcc was not found. Install the CUDA toolkit, or set CUDA_HOME")
-
-
-def chips() -> list[int]:
-    """The compute capabilities of this machine's GPUs: 80 for 8.0."""
-    found = map(paddle.device.cuda.get_device_capability, range(paddle.device.cuda.device_count()))
-    return sorted({10 * major + minor for major, minor in found})
 
 
 def nvcc_version() -> str:
@@ -53,24 +44,21 @@ def _run_nvcc(*arguments: object) -> None:
     # nvcc takes a bare program, and finds one itself if CXX is more than that.
     compiler = find_compiler()
     host = ["-ccbin", *compiler] if len(compiler) == 1 else []
-    run(
-        *(_nvcc(), *host, *_FLAGS, "-Xcompiler=-fPIC,-fvisibility=hidden"),
-        *("-I", kernels_folder(), *arguments),
-        cure=_cure,
-    )
+    code = [f"-gencode=arch=compute_{chip},code=sm_{chip}" for chip in gpus.chips()]
+    flags = (kernels_folder() / "cuda/nvcc.flags").read_text().split()
+    run(_nvcc(), *host, *flags, *code, "-I", kernels_folder(), *arguments, cure=_cure)
 
 
-def compile_branch(compiled: Path) -> None:
-    headers = ("-DPADDLE_WITH_CUDA", "-isystem", paddle.sysconfig.get_include())
-    _run_nvcc(*headers, "-c", kernels_folder() / "paddle" / "cuda_branch.cu", "-o", compiled)
+def require_fitting_driver(version: str) -> None:
+    """Machine code runs on any driver of its major version."""
+    if release := re.search(r"release (\d+)", version):
+        gpus.require_driver(1000 * int(release[1]), "this nvcc", ", or put an older one on PATH")
 
 
 def build_library(library: Path) -> None:
-    branch = library.with_suffix(".o")
-    compile_branch(branch)
+    sources = sorted((kernels_folder() / "cuda").rglob("*.cu"))
+    objects = [library.with_name(f"{source.stem}.o") for source in sources]
     announce("the CUDA kernels")
-    _run_nvcc(
-        *(f"-gencode=arch=compute_{chip},code=sm_{chip}" for chip in chips()),
-        *(kernels_folder() / "cuda" / "launch.cu", branch, "-o", library),
-        *(*paddle_link_flags(), "-Xlinker=--exclude-libs,ALL,-z,now"),
-    )
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda source, to: _run_nvcc("-c", source, "-o", to), sources, objects))
+    _run_nvcc("-shared", *objects, "-o", library)

@@ -5,6 +5,7 @@ import json
 import platform
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from .cache import BuildError, Loaded
 
 PLATFORM_HAS_KERNELS = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
 
-_lock = threading.RLock()
+lock = threading.RLock()
 
 
 class Library:
@@ -29,13 +30,18 @@ class Library:
         """Try to load the library, unless that has been tried. Returns why it is not available."""
         if self.loaded:
             return None
-        with _lock:
+        with lock:
             if not self.loaded and self._failure is None:
                 try:
                     self.loaded = self._load()
                 except BuildError as error:
                     self._failure = str(error)
             return self._failure
+
+
+def warn_of_portable_path(obstacle: str, where: str = "") -> None:
+    message = f"paddle-numerics is using its slower portable path{where}: {obstacle}."
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _open(library: Path) -> ctypes.CDLL:
@@ -70,9 +76,10 @@ def _register(library: Path) -> None:
 
 
 def _prebuilt_adapter() -> Path | None:
-    """The wheel's adapter for exactly this Paddle. Another's may load, and crash much later."""
+    """The wheel's adapter for exactly this release. Another's may load, and crash much later."""
     listing = build.kernels_folder() / "adapters.json"
-    if not listing.exists() or not private.IS_CPU_BUILD:
+    is_for_cuda = paddle.is_compiled_with_cuda() and not paddle.is_compiled_with_rocm()
+    if not listing.exists() or not (private.IS_CPU_BUILD or is_for_cuda):
         return None
     name = json.loads(listing.read_text()).get(paddle.version.commit)
     return listing.with_name(name) if name else None
@@ -87,9 +94,15 @@ def _load_adapter() -> Loaded:
     if build.OPENMP.exists():
         _open(build.OPENMP)
     if prebuilt := _prebuilt_adapter():
-        loaded = Loaded(_open(prebuilt), prebuilt)
-        _register(prebuilt)
-        return loaded
+        try:
+            loaded = Loaded(_open(prebuilt), prebuilt)
+        except BuildError:
+            # It was linked to the CPU package, and a GPU package may keep a symbol elsewhere.
+            if private.IS_CPU_BUILD:
+                raise
+        else:
+            _register(prebuilt)
+            return loaded
     return cache.load(f"{build.cache_key('adapter')}.so", build.build_adapter, _register)
 
 

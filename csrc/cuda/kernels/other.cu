@@ -1,0 +1,5 @@
+#include "cuda/kernels/find.h"
+
+bool pn::find_other_kernels(const pn_call& call, Kernels& kernels) {
+  return visit_without_arithmetic(call, Finder{kernels});
+}

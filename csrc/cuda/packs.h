@@ -1,0 +1,160 @@
+// Several neighbouring elements in a thread's registers, and their way from and to memory.
+#pragma once
+
+#include "cuda/arguments.h"
+#include "scalar/convert.h"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
+#ifdef __CUDA_ARCH__
+#define PN_ROLLED _Pragma("unroll 1")
+#define PN_UNROLLED _Pragma("unroll")
+#else
+#define PN_ROLLED
+#define PN_UNROLLED
+#endif
+
+// Every index of an array in registers must be known to the compiler.
+#define PN_EACH(i, count) PN_UNROLLED for (int i = 0; i < (count); ++i)
+
+namespace pn {
+namespace {
+
+constexpr int kWidestAccess = 16;
+
+// Narrow elements stay together in words. Taking a load apart waits for it, so that is left until
+// all of a thread's loads have been issued.
+template <class Element, int kLanes>
+struct alignas(sizeof(Element) * kLanes < kWidestAccess ? sizeof(Element) * kLanes : kWidestAccess)
+    Pack {
+  using Word = std::conditional_t<sizeof(Element) == 8, uint64_t, uint32_t>;
+  static constexpr int kPerWord = sizeof(Word) / sizeof(Element), kWords = kLanes / kPerWord;
+
+  Word words[kWords];
+
+  PN_FUNCTION Element operator[](int lane) const {
+    return Element(words[lane / kPerWord] >> shift_of(lane));
+  }
+  template <class Lane>
+  static PN_FUNCTION Pack of(Lane lane) {
+    Pack pack = {};
+    PN_EACH(i, kLanes) pack.words[i / kPerWord] |= Word(Element(lane(i))) << shift_of(i);
+    return pack;
+  }
+  static PN_FUNCTION bool fits(const void* address) {
+    return uintptr_t(address) % alignof(Pack) == 0;
+  }
+
+ private:
+  static PN_FUNCTION int shift_of(int lane) { return lane % kPerWord * 8 * sizeof(Element); }
+};
+
+// Inputs are never written while a kernel runs, which the compiler cannot see for itself.
+template <class T>
+PN_FUNCTION T load(const T* from) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) >= kWidestAccess) {
+    uint4 parts[sizeof(T) / kWidestAccess];
+    PN_EACH(i, int(sizeof parts / sizeof *parts)) {
+      parts[i] = __ldg(reinterpret_cast<const uint4*>(from) + i);
+    }
+    T value;
+    memcpy(&value, parts, sizeof value);
+    return value;
+  } else
+#endif
+  {
+    return *from;
+  }
+}
+
+template <int kCount>
+PN_FUNCTION void find_offsets(const Offsets& offsets, uint32_t (&indices)[kCount],
+                              uint32_t (&results)[kCount]) {
+  const auto take = [&](const Offsets::Step step) {
+    PN_EACH(i, kCount) results[i] += (indices[i] = step.divider(indices[i])) * step.weight;
+  };
+  PN_EACH(i, kCount) results[i] = indices[i] * offsets.inner_stride;
+  take(offsets.steps[0]);
+  PN_ROLLED
+  for (int step = 1; step < offsets.step_count; ++step) take(offsets.steps[step]);
+}
+
+PN_FUNCTION uint32_t offset_of(const Offsets& offsets, uint32_t index) {
+  uint32_t indices[] = {index}, results[1];
+  find_offsets(offsets, indices, results);
+  return results[0];
+}
+
+// The elements at the positions from `first` on, for any broadcast and alignment. Lanes from `end`
+// on repeat the last element.
+template <class Element, int kLanes, class P = Pack<Element, kLanes>>
+PN_FUNCTION P read(const Operand& operand, uint32_t first, uint32_t end) {
+  const Offsets& offsets = operand.offsets;
+  const Element* const data = static_cast<const Element*>(operand.data);
+  if (all(first < operand.plain_end, first % kLanes == 0)) {
+    return load(reinterpret_cast<const P*>(data + first));
+  }
+  const uint32_t row = offsets.steps[0].divider(first), last = first + (kLanes - 1);
+  if (all(last - row * offsets.inner_extent < offsets.inner_extent, last < end)) {
+    const Element* const from = data + offset_of(offsets, first);
+    if (offsets.inner_stride == 0) return P::of([only = *from](int) { return only; });
+    if (P::fits(from)) return load(reinterpret_cast<const P*>(from));
+    return P::of([&](int i) { return from[i]; });
+  }
+  uint32_t positions[kLanes], places[kLanes];
+  PN_EACH(i, kLanes) positions[i] = lower_bits(first + i, end - 1);
+  find_offsets(offsets, positions, places);
+  return P::of([&](int i) { return data[places[i]]; });
+}
+
+// The first `count` lanes, or all if there are fewer.
+template <class Element, int kLanes>
+PN_FUNCTION void write(Element* to, const Pack<Element, kLanes>& pack, uint32_t count) {
+  if (all(count >= kLanes, pack.fits(to))) {
+    *reinterpret_cast<Pack<Element, kLanes>*>(to) = pack;
+  } else {
+    PN_EACH(i, kLanes) if (uint32_t(i) < count) to[i] = pack[i];
+  }
+}
+
+// As `widen` and `narrow` do it, but by the GPU's own instructions. A NaN's payload may differ.
+
+template <class F>
+PN_FUNCTION Wide<F> widen_quickly(typename F::Bits bits) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<F, Float16>) {
+    return __half2float(__ushort_as_half(bits));
+  } else
+#endif
+  {
+    return widen<F>(bits);
+  }
+}
+
+template <class F, int kLanes, class P = Pack<typename F::Bits, kLanes>>
+PN_FUNCTION P narrow_pack(const Wide<F> (&values)[kLanes]) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(typename F::Bits) == 2) {
+    P pack;
+    PN_EACH(i, P::kWords) {
+      const float low = values[2 * i], high = values[2 * i + 1];
+      if constexpr (std::is_same_v<F, Float16>) {
+        pack.words[i] = reinterpret<uint32_t>(__floats2half2_rn(low, high));
+      } else {
+        pack.words[i] = reinterpret<uint32_t>(__floats2bfloat162_rn(low, high));
+      }
+    }
+    return pack;
+  } else
+#endif
+  {
+    return P::of([&](int i) { return narrow<F>(values[i]); });
+  }
+}
+
+}  // namespace
+}  // namespace pn
