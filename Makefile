@@ -128,7 +128,7 @@ aarch64: build/package/built
 CHIPS := $(shell printf '%s\n' $(CUDA_ARCHS) | sort -n)
 WHEEL_CUDA := build/wheel/sm$(shell printf _%s $(CHIPS))
 CUDA := build/cuda/sm$(shell printf _%s $(CHIPS))
-CUDA_SOURCES := $(filter csrc/cuda/%.cu,$(SOURCES))
+CUDA_SOURCES := $(filter %.cu,$(SOURCES))
 CUDA_HEADERS := csrc/cuda/nvcc.flags $(filter-out csrc/paddle/%,$(filter %.h,$(SOURCES)))
 CUDA_COMMAND = $(NVCC) -ccbin $(CXX) --options-file csrc/cuda/nvcc.flags -Icsrc -Werror=all-warnings \
 	$(foreach chip,$(CHIPS),-gencode=arch=compute_$(chip),code=sm_$(chip)) \

@@ -18,12 +18,13 @@
   X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64) \
   X(expm1mx, Expm1mx, 1, PN_DIFFERENTIABLE)
 
-// X(name, class, operand count): the functions of rows of logits, which have no CUDA kernels.
-#define PN_ROW_OPERATORS(X)          \
-  X(log_softmax, LogSoftmax, 1)      \
-  X(entropy_from_logits, Entropy, 1) \
-  X(kl_from_logits, Kl, 2)           \
-  X(js_from_logits, Js, 2)
+// X(name, operand count): the functions of rows of logits. Saved models hold their places in this list.
+#define PN_ROW_OPERATORS(X) \
+  X(log_softmax, 1)         \
+  X(entropy_from_logits, 1) \
+  X(kl_from_logits, 2)      \
+  X(js_from_logits, 2)      \
+  X(log_prob_from_logits, 1)
 
 #define PN_EXPORT __attribute__((visibility("default")))
 
@@ -84,10 +85,17 @@ typedef struct {
   pn_tensor output;
 } pn_call;
 
+typedef struct {
+  pn_tensor tensor;
+  int dtype;
+} pn_typed_tensor;
+
+enum { PN_SUMMARY_LENGTH = 18 };
+
 // A function of each row along `axis`, which counts from the end: -1 is the last. The operands
-// broadcast on their other axes. Every other tensor has the shape of that broadcast, and a reduced
-// one has an extent of 1 on the axis. The inputs share `dtype`. An output with no data is not
-// wanted.
+// broadcast on their other axes. Every other tensor has the shape of that broadcast, but for its
+// extent on the axis: that of a value is 1, or for log_prob_from_logits the number of labels and
+// then perhaps the entropy. An output with no data is not wanted.
 //
 //   order  inputs                        outputs
 //   0      p, q                          value
@@ -95,12 +103,19 @@ typedef struct {
 //   2      p, q, g, and what arrives at  the gradients of p, q and g
 //          each of those two gradients
 //
-// An operator of one operand is given p again as q.
+// An operator of one operand is given what belongs to p again for q. The value and g have
+// `result_dtype`, and the other inputs that of p. The gradient of an operand has that too, or for a
+// half type float32.
 typedef struct {
-  int op, order, dtype, axis;
+  int op, order, axis, result_dtype;
+  double temperature;
   double weight;  // of p, in JS
-  pn_tensor inputs[PN_MAX_INPUTS], outputs[PN_MAX_CALLS];
-  int output_dtypes[PN_MAX_CALLS];  // `dtype`, or for a half type float32
+  int64_t ignore_index;
+  int with_entropy;
+  pn_typed_tensor inputs[PN_MAX_INPUTS], labels, outputs[PN_MAX_CALLS];
+  // Null, or PN_SUMMARY_LENGTH numbers for each row. Order 0 fills them, and order 1 reads them in
+  // place of summarising the rows again.
+  double* summaries;
 } pn_rows_call;
 
 // Threads belong to the caller: `run` calls task(state, i) once for each i below count, in any
@@ -123,6 +138,8 @@ PN_EXPORT const char* pn_cpu_run_rows(const pn_rows_call* call, int isa, pn_para
 // workspace must last until the work has run.
 PN_EXPORT const char* pn_cuda_prepare(const pn_call* calls, int count, size_t* workspace_bytes);
 PN_EXPORT const char* pn_cuda_run(const pn_call* calls, int count, void* workspace, void* stream);
+PN_EXPORT const char* pn_cuda_prepare_rows(const pn_rows_call* call, size_t* workspace_bytes);
+PN_EXPORT const char* pn_cuda_run_rows(const pn_rows_call* call, void* workspace, void* stream);
 
 #ifdef __cplusplus
 }

@@ -9,7 +9,8 @@ import numpy as np
 
 
 class _Classes:
-    def __init__(self, *rows):
+    def __init__(self, *rows, temperature):
+        self.temperature = temperature
         rows, kinds = [np.asarray(row).astype("f8") for row in rows], 0
         for row in rows:
             kinds = kinds * len(row) + np.unique(row, return_inverse=True)[1]
@@ -22,7 +23,7 @@ class _Classes:
         self.probabilities = [np.array([mpmath.exp(x) for x in logs]) for logs in self.logs]
 
     def _log_softmax(self, column):
-        shifted = np.array([mpmath.mpf(x) - column.max() for x in column.tolist()])
+        shifted = np.array([(mpmath.mpf(x) - column.max()) / self.temperature for x in column.tolist()])
         return shifted - mpmath.log(self.sum(np.array([mpmath.exp(x) for x in shifted])))
 
     def sum(self, terms):
@@ -31,6 +32,9 @@ class _Classes:
     def spread(self, terms):
         return np.array([float(x) for x in terms])[self.index_of_each]
 
+    def gradient(self, slopes):
+        return self.spread(slopes / mpmath.mpf(self.temperature))
+
 
 def _times(weights, terms):
     return np.array([w * t if w else w for w, t in zip(weights, terms, strict=True)])
@@ -38,17 +42,18 @@ def _times(weights, terms):
 
 def _mean_and_gradient(classes, weights, terms):
     mean = classes.sum(_times(weights, terms))
-    return mean, classes.spread(_times(weights, terms - mean))
+    return mean, classes.gradient(_times(weights, terms - mean))
 
 
 def precise(function):
     known = {}
 
-    def wrapper(*rows, **options):
-        key = (rows[0].dtype.name, *(row.tobytes() for row in rows), *options.items())
+    def wrapper(*rows, dtype=None, **options):
+        is_double = "float64" in (dtype, rows[0].dtype.name)
+        key = (rows[0].dtype.name, is_double, *(row.tobytes() for row in rows), *options.items())
         if key not in known:
             # Enough for its own errors to lie below the dtype's least number.
-            bits = 1300 if rows[0].dtype == np.float64 else 330
+            bits = 1300 if is_double else 330
             with mpmath.workprec(bits), np.errstate(all="ignore"):
                 known[key] = function(*rows, **options)
         return known[key]
@@ -57,33 +62,34 @@ def precise(function):
 
 
 @precise
-def log_softmax(x, g):
-    classes = _Classes(x, g)
+def log_softmax(x, g, temperature=1):
+    classes = _Classes(x, g, temperature=temperature)
     own = np.array([mpmath.mpf(each) for each in classes.values[1].tolist()])
     gradient = own - classes.probabilities[0] * classes.sum(own)
-    return classes.spread(classes.logs[0]), classes.spread(gradient)
+    return classes.spread(classes.logs[0]), classes.gradient(gradient)
 
 
 @precise
-def entropy_from_logits(x):
-    classes = _Classes(x)
+def entropy_from_logits(x, temperature=1):
+    classes = _Classes(x, temperature=temperature)
     value, gradient = _mean_and_gradient(classes, classes.probabilities[0], -classes.logs[0])
     return float(value), gradient
 
 
 @precise
-def kl_from_logits(p, q):
+def kl_from_logits(p, q, temperature=1):
     if np.any((q == -np.inf) & (p != -np.inf)):
         return np.inf, np.zeros(p.shape), np.zeros(p.shape)
-    classes = _Classes(p, q)
+    classes = _Classes(p, q, temperature=temperature)
     (a, b), (log_a, log_b) = classes.probabilities, classes.logs
     value, gradient = _mean_and_gradient(classes, a, log_a - log_b)
-    return float(value), gradient, classes.spread(b - a)
+    return float(value), gradient, classes.gradient(b - a)
 
 
 @precise
-def js_from_logits(p, q, weight=0.5):
-    classes, shares = _Classes(p, q), (mpmath.mpf(weight), 1 - mpmath.mpf(weight))
+def js_from_logits(p, q, weight=0.5, temperature=1):
+    classes = _Classes(p, q, temperature=temperature)
+    shares = mpmath.mpf(weight), 1 - mpmath.mpf(weight)
     mixture = classes.probabilities[0] * shares[0] + classes.probabilities[1] * shares[1]
     log_mixture = np.array([mpmath.log(x) for x in mixture])
     (a, toward_p), (b, toward_q) = (

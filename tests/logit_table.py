@@ -49,10 +49,10 @@ class LogitRow:
             array(rng.normal(0, 2, shape), dtype) for shape in (*shapes, shapes[-1])[: self.arity]
         ]
 
-    def incoming(self, operands, axis=-1):
+    def incoming(self, operands, axis=-1, dtype=None):
         shape = list(np.broadcast_shapes(*(x.shape for x in operands)))
         shape[axis] = 1 if self.reduces else shape[axis]
-        return array(np.random.default_rng(1).integers(1, 9, shape) / 4, operands[0].dtype.name)
+        return array(np.random.default_rng(1).integers(1, 9, shape) / 4, dtype or operands[0].dtype.name)
 
     def oracle(self, operands, g, axis=-1, **options):
         """The value, then the gradients in the shape of the broadcast."""
@@ -73,7 +73,8 @@ class LogitRow:
         """Hold a value, and any gradients after it, to the documented bounds."""
         value, *gradients = (x if isinstance(x, np.ndarray) else numpy(x) for x in results)
         truth, *slopes = self.oracle(operands, g, axis, **options)
-        dtype = operands[0].dtype.name
+        own = operands[0].dtype.name
+        dtype = options.get("dtype", own)
         assert (value.dtype.name, value.shape) == (dtype, truth.shape)
         bound = RELATIVE_BOUNDS.get((path, dtype))
         assert (error := relative_error(value, truth).max(initial=0)) <= (bound or 1), error
@@ -91,6 +92,8 @@ class LogitRow:
             largest = np.max(np.abs(slopes if "js" in self.name else [slope]), 0).max(
                 axis, keepdims=True
             )
+            assert gradient.dtype.name == own
+            bound = RELATIVE_BOUNDS.get((path, own))
             error = relative_error(gradient, slope, largest).max(initial=0)
             assert error <= (10 * bound if bound else 1), (i, error)
 

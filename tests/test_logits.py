@@ -69,7 +69,7 @@ class TestLongHardRows:
     def test_of_a_vocabulary(self, op, dtype, classes, axis, path):
         check_hard_rows(op, dtype, classes, axis, path)
 
-    def test_too_long_for_the_kernels_to_keep(self, op, dtype, native):
+    def test_of_more_classes_than_any_vocabulary(self, op, dtype, native):
         check_hard_rows(op, dtype, 300_001, -1, "native")
 
 
@@ -176,7 +176,7 @@ def test_a_bad_row_is_nan_and_harms_nothing_else(op, dtype, run, classes, path):
             assert_identical(a[0], b[0])
         assert np.isnan(value[1:].astype("f8")).all()
         for gradient in gradients:
-            assert np.isnan(gradient[1:3, 0].astype("f8")).all()
+            assert np.isnan(gradient[1:4, 0].astype("f8")).all()
             assert not gradient[4:].astype("f8").any()
 
 
@@ -357,8 +357,8 @@ def test_bad_input(op, path):
         (TypeError, "'axis' must be an integer", [x, *rest], [0, 1]),
         (ValueError, "has no axis 2", [x, *rest], 2),
         (ValueError, "has no axis -3", [x, *rest], -3),
-        (ValueError, r"of shape \[\] has no axis", [paddle.ones([]), *rest], -1),
-        (ValueError, "the class axis is empty", [paddle.ones([2, 0])] * op.arity, -1),
+        (ValueError, r"of shape \[\] has no axis", [paddle.ones([]), *rest], -1 if op.reduces else 1),
+        *[(ValueError, "the class axis is empty", [paddle.ones([2, 0])] * op.arity, -1)] * op.reduces,
     ]:
         with pytest.raises(error, match=rf"{op.name}\(\): .*{message}"):
             op(*operands, axis=axis)

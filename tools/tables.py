@@ -42,6 +42,10 @@ def exp_tail(order: int) -> Callable[[mpf], mpf]:
     return lambda x: mpmath.hyp1f1(1, order + 1, x) / mpmath.factorial(order)
 
 
+def exp2_tail(x: mpf) -> mpf:
+    return mpmath.ln2 * exp_tail(1)(x * mpmath.ln2)
+
+
 POLYNOMIALS = [
     Polynomial("log1p_tail", "log1p(z) = z + z^2 P(z)", log1p_tail, LOG_INTERVAL, (5, 11)),
     Polynomial("rough_log1p_tail", "The same, for half types", log1p_tail, LOG_INTERVAL, (3, 0)),
@@ -55,6 +59,8 @@ POLYNOMIALS = [
         (9, 17),
         3,
     ),
+    Polynomial("exp2_tail", "2^z = 1 + z P(z)", exp2_tail, ("-0.5", "0.5"), (6, 12)),
+    Polynomial("bend_tail", "expm1(z) - z = z^2 P(z)", exp_tail(2), ("-1.5", "1.5"), (8, 17), 2),
 ]
 
 

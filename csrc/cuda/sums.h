@@ -23,7 +23,7 @@ struct SumPacks {
   using Arguments = SumArguments;
   using Index = uint32_t;
   using In = Inputs<OfX, F>;
-  static constexpr int kLanes = In::kLanes;
+  static constexpr int kLanes = In::kLanes, kResidentBlocks = 2;
 
   static PN_FUNCTION void add(const Arguments& a, uint32_t first, uint32_t count,
                               Sum (&sums)[kLanes]) {

@@ -2,7 +2,8 @@
 #include "paddle/alias.h"
 #include "paddle/context.h"
 #include "paddle/direct.h"
-#include "paddle/rows.h"
+#include "paddle/logits.h"
+#include "paddle/released_rows.h"
 
 namespace pn {
 namespace {
@@ -101,9 +102,11 @@ const bool registered = [] {
   Operator<PN_OP_##name, operands, kind>::register_with_paddle();
   PN_OPERATORS(PN_REGISTER)
 #undef PN_REGISTER
-#define PN_REGISTER(name, Op, operands) RowOperator<PN_OP_##name, operands>::register_with_paddle();
-  PN_ROW_OPERATORS(PN_REGISTER)
-#undef PN_REGISTER
+  Logits::register_with_paddle();
+  ReleasedRows<PN_OP_log_softmax>::register_with_paddle();
+  ReleasedRows<PN_OP_entropy_from_logits>::register_with_paddle();
+  ReleasedRows<PN_OP_kl_from_logits>::register_with_paddle();
+  ReleasedRows<PN_OP_js_from_logits>::register_with_paddle();
   Alias<1>::register_with_paddle();
   Alias<2>::register_with_paddle();
   return true;

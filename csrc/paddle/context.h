@@ -31,12 +31,15 @@ void on_its_device(Context* context) {
   kKernel(context);
 }
 
+Tensor zeros(const std::vector<int64_t>& shape, DataType dtype, const phi::Place& place) {
+  if (!is_cpu(place)) return paddle::experimental::full(shape, 0, dtype, place);
+  const Tensor result = allocate(common::make_ddim(shape), dtype, place);
+  if (result.numel()) memset(dense(result).data(), 0, result.numel() * phi::SizeOf(dtype));
+  return result;
+}
+
 Tensor zero_like(const Tensor& tensor, const std::vector<int64_t>& shape = {}) {
-  const phi::Place place = place_of(tensor);
-  if (!is_cpu(place)) return paddle::experimental::full(shape, 0, tensor.dtype(), place);
-  const Tensor zeros = allocate(common::make_ddim(shape), tensor.dtype(), place);
-  if (zeros.numel()) memset(dense(zeros).data(), 0, zeros.numel() * phi::SizeOf(tensor.dtype()));
-  return zeros;
+  return zeros(shape, tensor.dtype(), place_of(tensor));
 }
 
 const phi::distributed::DistMetaTensor& sharding(const Shardings& inputs, int index) {

@@ -17,6 +17,8 @@ struct Gpu {
   void (*set_device)(int device);
   decltype(&pn_cuda_prepare) prepare;
   decltype(&pn_cuda_run) run;
+  decltype(&pn_cuda_prepare_rows) prepare_rows;
+  decltype(&pn_cuda_run_rows) run_rows;
 };
 
 inline std::atomic<const Gpu*> connected_gpu{nullptr};

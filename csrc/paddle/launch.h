@@ -28,6 +28,17 @@ inline void fail(const char* name, const char* error) {
   PN_THROW(InvalidArgument, "%s(): %s", name, error);
 }
 
+template <class Prepare, class Run>
+void run_on_gpu(const char* name, const phi::Place& place, Prepare prepare, Run run) {
+  size_t bytes;
+  if (const char* error = prepare(&bytes)) fail(name, error);
+  // It may be freed at once: the context hands its memory only to later work on the same stream.
+  const Tensor workspace = bytes ? allocate({int64_t(bytes)}, DataType::UINT8, place) : Tensor();
+  if (const char* error = run(bytes ? describe(workspace).data : nullptr, gpu().stream_of(&context_of(place)))) {
+    PN_THROW(External, "%s(): CUDA error: %s", name, error);
+  }
+}
+
 // Small calls and saved models come here without Python's checks.
 inline void check_operands(const char* name, const Tensor& x, const Tensor& y) {
   for (const Tensor* operand : {&x, &y}) {
@@ -74,24 +85,17 @@ class Launch {
 
   void run() const {
     if (count_ == 0) return;
-    if (is_gpu(place_)) return run_on_gpu();
+    if (is_gpu(place_)) {
+      return run_on_gpu(kOperatorNames[shared_.op], place_,
+          [&](size_t* bytes) { return gpu().prepare(calls_, count_, bytes); },
+          [&](void* workspace, void* stream) { return gpu().run(calls_, count_, workspace, stream); });
+    }
     if (!is_cpu(place_)) fail("no kernel for this device");
     static const int isa = pn_cpu_best_isa();
     if (const char* error = pn_cpu_run(calls_, count_, isa, parallel_for)) fail(error);
   }
 
  private:
-  void run_on_gpu() const {
-    size_t bytes;
-    if (const char* error = gpu().prepare(calls_, count_, &bytes)) fail(error);
-    // It may be freed at once: the context hands its memory only to later work on the same stream.
-    const Tensor workspace = bytes ? allocate({int64_t(bytes)}, DataType::UINT8, place_) : Tensor();
-    if (const char* error = gpu().run(calls_, count_, bytes ? describe(workspace).data : nullptr,
-                                      gpu().stream_of(&context_of(place_)))) {
-      PN_THROW(External, "%s(): CUDA error: %s", kOperatorNames[shared_.op], error);
-    }
-  }
-
   void fail(const char* error) const { pn::fail(kOperatorNames[shared_.op], error); }
 
   pn_call shared_, calls_[PN_MAX_CALLS];

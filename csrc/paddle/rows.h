@@ -1,9 +1,7 @@
-// The operators on rows of logits. After the flags of the wanted gradients, their attributes are
-// `axis`, counted from the end; `keepdim`, which log_softmax ignores; and for JS the bits of
-// `weight`, as a graph cannot hold a double.
+// Runs a function of rows on Paddle's tensors.
 #pragma once
 
-#include <cstring>
+#include <array>
 
 #include "paddle/context.h"
 #include "scalar/convert.h"
@@ -11,166 +9,181 @@
 namespace pn {
 namespace {
 
+using Shape = std::vector<int64_t>;
+
 #define PN_NAME(name, ...) #name,
 constexpr const char* kRowOperatorNames[] = {PN_ROW_OPERATORS(PN_NAME)};
 #undef PN_NAME
+#define PN_OPERANDS(name, operands) operands,
+constexpr int kRowOperandCounts[] = {PN_ROW_OPERATORS(PN_OPERANDS)};
+#undef PN_OPERANDS
 
-template <int kOp, int kOperands>
-class RowOperator {
- public:
-  static void register_with_paddle() {
-    Names attributes = {"axis: int", "keepdim: bool"};
-    if (kOp == PN_OP_js_from_logits) attributes.push_back("weight: int64_t");
-    if (kOperands == 2) attributes = joined({"need_x: bool", "need_y: bool"}, attributes);
-    const Signature signature(kName, kOperands, attributes);
-    signature.forward(forward)
-        .SetInferShapeFn(infer_shape)
-        .SetInferDtypeFn(infer_dtype)
-        .SetInferSpmdFn(shard_forward<kOperands>);
-    signature.backward([](Context* context) { gradients(context, 1); })
-        .SetInferSpmdFn(shard_backward);
-    signature.double_backward([](Context* context) { gradients(context, 2); });
-  }
+// Shorter rows are summarised again in the backward pass, as their summaries would take as much
+// memory as they do.
+constexpr int64_t kShortestSavedRow = 512;
 
- private:
-  using Shape = std::vector<int64_t>;
-  static constexpr const char* kName = kRowOperatorNames[kOp];
-  static constexpr int kQ = kOperands - 1, kG = kOperands, kAxis = kOperands == 2 ? 2 : 0;
+struct RowOptions {
+  int op, axis;  // which counts from the end
+  bool keepdim;
+  DataType result_dtype;
+  double temperature = 1, weight = 0.5;
+  int64_t ignore_index = 0;
+  bool with_entropy = false;
 
-  static Shape result_shape(Shape shape, int axis, bool keepdim) {
-    if (kOp == PN_OP_log_softmax || axis >= 0 || size_t(-axis) > shape.size()) return shape;
+  int operand_count() const { return kRowOperandCounts[op]; }
+  bool has_axis(const Shape& shape) const { return axis < 0 && size_t(-axis) <= shape.size(); }
+
+  // With -1 for what a graph does not know yet. It must not throw.
+  Shape result_shape(Shape shape, const Shape& labels, bool with_axis) const {
+    if (op == PN_OP_log_softmax || !has_axis(shape)) return shape;
     shape.end()[axis] = 1;
-    if (!keepdim) shape.erase(shape.end() + axis);
+    if (op == PN_OP_log_prob_from_logits && has_axis(labels)) {
+      shape.end()[axis] = labels.end()[axis] < 0 ? -1 : labels.end()[axis] + with_entropy;
+    }
+    if (!with_axis) shape.erase(shape.end() + axis);
     return shape;
   }
+};
 
-  // A call, with the tensors and shapes that it points to.
-  struct Call {
-    pn_rows_call call = {};
-    Tensor p, q;
-    Shape full, reduced, result;
-    std::vector<Tensor> kept;
-
-    Call(Context* context, int order) : p(context->InputAt(0)), q(context->InputAt(kQ)) {
-      check_operands(kName, p, q);
-      const int axis = context->AttrAt<int>(kAxis);
-      call = {kOp, order, dtype_code(p.dtype()), axis, 0, {}, {}, {}};
-      if (kOp == PN_OP_js_from_logits) {
-        const int64_t bits = context->AttrAt<int64_t>(kAxis + 2);
-        memcpy(&call.weight, &bits, sizeof bits);
-      }
-      full = broadcast(p.shape(), q.shape());
-      reduced = result_shape(full, axis, true);
-      result = result_shape(full, axis, context->AttrAt<bool>(kAxis + 1));
-      set_input(0, p), set_input(1, q);
-    }
-
-    void set_input(int index, const Tensor& tensor) {
-      if (!is_cpu(place_of(tensor))) {
-        fail(kName,
-             "its native operator runs on the CPU only. Save the model with the default backend");
-      }
-      if (tensor.dtype() != p.dtype()) fail(kName, "the tensors differ in dtype");
-      kept.push_back(contiguous_of(tensor));
-      call.inputs[index] = describe(kept.back());
-    }
-
-    Tensor add_output(int index, const Shape& shape, const Shape& seen_as, DataType dtype) {
-      const Tensor output = allocate(common::make_ddim(shape), dtype, phi::CPUPlace());
-      call.outputs[index] = {describe(output).data, seen_as.data(), int(seen_as.size())};
-      call.output_dtypes[index] = dtype_code(dtype);
-      return output;
-    }
-
-    void run() const {
-      static const int isa = pn_cpu_best_isa();
-      if (const char* error = pn_cpu_run_rows(&call, isa, parallel_for)) fail(kName, error);
-    }
+// A broadcast operand's gradient is first made in full, and unrounded if it is of a half type.
+Tensor summed_for(const Tensor& operand, const Tensor& full) {
+  if (full.dims() == operand.dims()) return full;
+  if (full.numel() == 0) return zero_like(operand, operand.shape());
+  Shape axes;
+  const int extra = full.dims().size() - operand.dims().size();
+  for (int i = 0; i < full.dims().size(); ++i) {
+    if (i < extra || operand.dims()[i - extra] != full.dims()[i]) axes.push_back(i);
+  }
+  const Tensor totals = paddle::experimental::sum(full, axes, DataType::FLOAT64, true);
+  if (!is_cpu(place_of(totals))) {
+    return paddle::experimental::reshape(paddle::experimental::cast(totals, operand.dtype()), operand.shape());
+  }
+  // Not Paddle's cast, which on a CPU makes garbage of some tiny numbers in float16.
+  const Tensor result = allocate(operand.dims(), operand.dtype(), phi::CPUPlace());
+  const auto store = [&](auto format) {
+    using F = decltype(format);
+    const double* const from = totals.data<double>();
+    auto* const to = static_cast<typename F::Bits*>(describe(result).data);
+    for (int64_t i = 0, count = result.numel(); i < count; ++i) to[i] = narrow<F>(Wide<F>(from[i]));
   };
+  if (operand.dtype() == DataType::FLOAT16) store(Float16());
+  if (operand.dtype() == DataType::BFLOAT16) store(BFloat16());
+  if (operand.dtype() == DataType::FLOAT32) store(Float32());
+  if (operand.dtype() == DataType::FLOAT64) store(Float64());
+  return result;
+}
 
-  static void forward(Context* context) {
-    Call call(context, 0);
-    set_output(context, 0, call.add_output(0, call.result, call.reduced, call.p.dtype()));
-    call.run();
+// One call, with the tensors and shapes that it points to. An only operand is given again as q.
+class RowLaunch {
+ public:
+  RowLaunch(const RowOptions& options, const phi::Place& place, const Tensor& p, const Tensor& q, const Tensor& labels)
+      : options_(options), name_(kRowOperatorNames[options.op]), place_(place), operands_{p, q} {
+    check_operands(name_, p, q);
+    call_.op = options.op, call_.axis = options.axis, call_.result_dtype = dtype_code(options.result_dtype);
+    call_.temperature = options.temperature, call_.weight = options.weight;
+    call_.ignore_index = options.ignore_index, call_.with_entropy = options.with_entropy;
+    call_.inputs[0] = take(p);
+    call_.inputs[1] = options.operand_count() == 2 ? take(q) : call_.inputs[0];
+    Shape of_labels;
+    if (options.op == PN_OP_log_prob_from_logits) {
+      check_operands(name_, labels, labels);
+      call_.labels = take(labels), of_labels = labels.shape();
+    }
+    full_ = broadcast(p.shape(), q.shape());
+    reduced_ = options.result_shape(full_, of_labels, true);
+    result_ = options.result_shape(full_, of_labels, options.keepdim);
   }
 
-  // A broadcast operand's gradient is first made in full, and unrounded if it is of a half type.
-  static Tensor summed_for(const Tensor& operand, const Tensor& full) {
-    if (full.dims() == operand.dims()) return full;
-    if (full.numel() == 0) return zero_like(operand, operand.shape());
-    Shape axes;
-    const int extra = full.dims().size() - operand.dims().size();
-    for (int i = 0; i < full.dims().size(); ++i) {
-      if (i < extra || operand.dims()[i - extra] != full.dims()[i]) axes.push_back(i);
+  // With `summaries`, also what the backward pass needs; or a lone number, if that is nothing.
+  Tensor value(Tensor* summaries = nullptr) {
+    const Tensor result = add_output(0, result_, reduced_, options_.result_dtype);
+    if (summaries) {
+      *summaries = allocate({std::max<int64_t>(summary_count(), 1)}, DataType::FLOAT64, place_);
+      if (summary_count()) call_.summaries = static_cast<double*>(describe(*summaries).data);
     }
-    const Tensor totals = paddle::experimental::sum(full, axes, DataType::FLOAT64, true);
-    const Tensor result = allocate(operand.dims(), operand.dtype(), phi::CPUPlace());
-    // Not Paddle's cast, which makes garbage of some tiny numbers in float16.
-    const auto store = [&](auto format) {
-      using F = decltype(format);
-      const double* const from = totals.data<double>();
-      auto* const to = static_cast<typename F::Bits*>(describe(result).data);
-      for (int64_t i = 0, count = result.numel(); i < count; ++i)
-        to[i] = narrow<F>(Wide<F>(from[i]));
-    };
-    if (operand.dtype() == DataType::FLOAT16) store(Float16());
-    if (operand.dtype() == DataType::BFLOAT16) store(BFloat16());
-    if (operand.dtype() == DataType::FLOAT32) store(Float32());
-    if (operand.dtype() == DataType::FLOAT64) store(Float64());
+    run(0);
     return result;
   }
 
-  static void gradients(Context* context, int order) {
-    require_inputs(context, kG + 1 + (order - 1) * kOperands);
-    Call call(context, order);
-    call.set_input(2, or_zero(context->InputAt(kG), call.p, call.result));
-    call.call.inputs[2].shape = call.reduced.data();
-    call.call.inputs[2].rank = int(call.reduced.size());
-
-    Tensor results[kOperands];
-    for (int i = 0; i < kOperands; ++i) {
-      const Tensor& operand = context->InputAt(i);
-      const bool wanted = needs_gradient<kOperands>(context, i);
-      if (order == 2) {
-        call.set_input(3 + i, or_zero(wanted ? context->InputAt(kG + 1 + i) : Tensor(), operand,
-                                      operand.shape()));
-      }
-      if (!wanted) continue;
-      const bool as_it_is = operand.shape() == call.full || operand.dtype() == DataType::FLOAT64;
-      results[i] =
-          call.add_output(i, call.full, call.full, as_it_is ? operand.dtype() : DataType::FLOAT32);
+  // Toward p and q, with a lone zero for one that is not wanted.
+  std::array<Tensor, 2> gradients(const Tensor& g, std::array<bool, 2> wanted, const Tensor& summaries = {}) {
+    if (summary_count() && has_arrived(summaries) && summaries.dims() == phi::DDim{summary_count()} &&
+        summaries.dims() != operands_[0].dims()) {
+      call_.summaries = static_cast<double*>(take(summaries).tensor.data);
     }
-    if (order == 2) {
-      set_output(context, kOperands, call.add_output(2, call.result, call.reduced, call.p.dtype()));
+    return derivatives(1, g, wanted);
+  }
+
+  // Toward p, q and g.
+  std::array<Tensor, 3> second_order(const Tensor& g, std::array<bool, 2> wanted, const std::array<Tensor, 2>& arriving) {
+    for (int i = 0; i < options_.operand_count(); ++i) {
+      call_.inputs[3 + i] = call_.inputs[4] =
+          take(or_zero(wanted[i] ? arriving[i] : Tensor(), operands_[i], operands_[i].shape()));
     }
-    call.run();
-    for (int i = 0; i < kOperands; ++i) {
-      const Tensor& operand = context->InputAt(i);
-      set_output(context, i,
-                 results[i].defined() ? summed_for(operand, results[i]) : zero_like(operand));
+    const Tensor toward_g = add_output(2, result_, reduced_, options_.result_dtype);
+    const auto [toward_p, toward_q] = derivatives(2, g, wanted);
+    return {toward_p, toward_q, toward_g};
+  }
+
+ private:
+  int64_t summary_count() const {
+    if (!options_.has_axis(full_) || full_.end()[options_.axis] < kShortestSavedRow) return 0;
+    return common::product(common::make_ddim(full_)) / full_.end()[options_.axis] * PN_SUMMARY_LENGTH;
+  }
+
+  pn_typed_tensor take(const Tensor& given) {
+    const Tensor& tensor = kept_.emplace_back(moved_to(place_, contiguous_of(given)));
+    if (tensor.numel() != 0 && tensor.place() != place_) fail(name_, "the tensors differ in device");
+    return {describe(tensor), dtype_code(tensor.dtype())};
+  }
+
+  Tensor add_output(int index, const Shape& shape, const Shape& seen_as, DataType dtype) {
+    const Tensor output = allocate(common::make_ddim(shape), dtype, place_);
+    call_.outputs[index] = {{describe(output).data, seen_as.data(), int(seen_as.size())}, dtype_code(dtype)};
+    return output;
+  }
+
+  std::array<Tensor, 2> derivatives(int order, const Tensor& g, std::array<bool, 2> wanted) {
+    call_.inputs[2] = take(has_arrived(g) ? g : zeros(result_, options_.result_dtype, place_));
+    if (kept_.back().numel() != common::product(common::make_ddim(reduced_))) {
+      fail(name_, "the incoming gradient has the wrong shape");
     }
+    call_.inputs[2].tensor.shape = reduced_.data(), call_.inputs[2].tensor.rank = int(reduced_.size());
+
+    std::array<Tensor, 2> results;
+    for (int i = 0; i < options_.operand_count(); ++i) {
+      const DataType dtype = operands_[i].dtype();
+      const bool as_it_is = operands_[i].shape() == full_ || dtype == DataType::FLOAT64;
+      if (wanted[i]) results[i] = add_output(i, full_, full_, as_it_is ? dtype : DataType::FLOAT32);
+    }
+    run(order);
+    for (int i = 0; i < 2; ++i) {
+      results[i] = results[i].defined() ? summed_for(operands_[i], results[i]) : zeros({}, operands_[i].dtype(), place_);
+    }
+    return results;
   }
 
-  static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&,
-                            const Attributes& attributes) {
-    return {result_shape(broadcast(inputs[0], inputs[kQ]), paddle::any_cast<int>(attributes[kAxis]),
-                         paddle::any_cast<bool>(attributes[kAxis + 1]))};
+  void run(int order) {
+    call_.order = order;
+    if (is_gpu(place_)) {
+      return run_on_gpu(name_, place_, [&](size_t* bytes) { return gpu().prepare_rows(&call_, bytes); },
+          [&](void* workspace, void* stream) { return gpu().run_rows(&call_, workspace, stream); });
+    }
+    if (!is_cpu(place_)) fail(name_, "no kernel for this device");
+    static const int isa = pn_cpu_best_isa();
+    if (const char* error = pn_cpu_run_rows(&call_, isa, parallel_for)) fail(name_, error);
   }
 
-  static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&,
-                               const Attributes&) {
-    return {inputs[0]};
-  }
-
-  // Python has gathered the classes and set keepdim, so the elementwise rules hold.
-  static phi::distributed::SpmdInfo shard_backward(const Shardings& inputs, const Attributes&) {
-    const Shape full = broadcast(common::vectorize(sharding(inputs, 0).dims()),
-                                 common::vectorize(sharding(inputs, kQ).dims()));
-    const phi::distributed::DistMetaTensor g(common::make_ddim(full),
-                                             sharding(inputs, kG).dist_attr());
-    return shard_gradients<kOperands>(inputs, g);
-  }
+  const RowOptions options_;
+  const char* const name_;
+  const phi::Place place_;
+  const Tensor operands_[2];
+  pn_rows_call call_ = {};
+  Shape full_, reduced_, result_;
+  std::vector<Tensor> kept_;
 };
+
+double double_with_bits(int64_t bits) { return from_bits<double>(uint64_t(bits)); }
 
 }  // namespace
 }  // namespace pn

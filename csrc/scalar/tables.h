@@ -251,5 +251,76 @@ PN_FUNCTION T expm1mx_tail(T z) {
                     0x1.36453bd840af2p-57);
 }
 
+// 2^z = 1 + z P(z), where P takes [-0.5, 0.5].
+// It adds at most 2^-27.1 to the relative error.
+template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>
+PN_FUNCTION T exp2_tail(T z) {
+  return polynomial(z,
+                    0x1.62e43p-1f,
+                    0x1.ebfbep-3f,
+                    0x1.c6af6cp-5f,
+                    0x1.3b2a54p-7f,
+                    0x1.5f089p-10f,
+                    0x1.44138ap-13f);
+}
+
+// 2^z = 1 + z P(z), where P takes [-0.5, 0.5].
+// It adds at most 2^-56.0 to the relative error.
+template <class T, std::enable_if_t<!kIsSingle<T>, int> = 0>
+PN_FUNCTION T exp2_tail(T z) {
+  return polynomial(z,
+                    0x1.62e42fefa39efp-1,
+                    0x1.ebfbdff82c58fp-3,
+                    0x1.c6b08d704a0c6p-5,
+                    0x1.3b2ab6fba4e79p-7,
+                    0x1.5d87fe78a3f9cp-10,
+                    0x1.430912f86b7dbp-13,
+                    0x1.ffcbfc6da6ed1p-17,
+                    0x1.62c02242b879cp-20,
+                    0x1.b524ebd13a55fp-24,
+                    0x1.e4cf10dec0f59p-28,
+                    0x1.e9ec1fcb69a7fp-32,
+                    0x1.c4a29324a1038p-36);
+}
+
+// expm1(z) - z = z^2 P(z), where P takes [-1.5, 1.5].
+// It adds at most 2^-22.1 to the relative error.
+template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>
+PN_FUNCTION T bend_tail(T z) {
+  return polynomial(z,
+                    0x1.fffffcp-2f,
+                    0x1.555554p-3f,
+                    0x1.55570ap-5f,
+                    0x1.1111aep-7f,
+                    0x1.6b9e14p-10f,
+                    0x1.9fc2a8p-13f,
+                    0x1.b566c8p-16f,
+                    0x1.814d8ep-19f);
+}
+
+// expm1(z) - z = z^2 P(z), where P takes [-1.5, 1.5].
+// It adds at most 2^-54.3 to the relative error.
+template <class T, std::enable_if_t<!kIsSingle<T>, int> = 0>
+PN_FUNCTION T bend_tail(T z) {
+  return polynomial(z,
+                    0x1.p-1,
+                    0x1.5555555555555p-3,
+                    0x1.5555555555555p-5,
+                    0x1.1111111111123p-7,
+                    0x1.6c16c16c16c1ep-10,
+                    0x1.a01a01a0184b3p-13,
+                    0x1.a01a01a01952ap-16,
+                    0x1.71de3a569e80ep-19,
+                    0x1.27e4fb7804235p-22,
+                    0x1.ae64559ccb254p-26,
+                    0x1.1eed8ea51cd1ap-29,
+                    0x1.6124c04da03e8p-33,
+                    0x1.9397967811138p-37,
+                    0x1.ae51d5cb83443p-41,
+                    0x1.ae5af9c416f7dp-45,
+                    0x1.a0a7d4f70fa3bp-49,
+                    0x1.715425fc27a23p-53);
+}
+
 }  // namespace
 }  // namespace pn

@@ -4,7 +4,7 @@ from ._compat import requirements as _requirements  # noqa: F401  (first, for it
 from ._dispatch.backend import backend
 from ._install import install, uninstall
 from ._logarithmic import entr, expm1mx, kl_div, rel_entr, xlog1py, xlogy, xlogy_
-from ._logits import entropy_from_logits, js_from_logits, kl_from_logits, log_softmax
+from ._logits import entropy_from_logits, js_from_logits, kl_from_logits, log_prob_from_logits, log_softmax
 from ._representation import nextafter, nextafter_, signbit, spacing, ulp_distance
 
 __version__ = "0.2.0"
@@ -18,6 +18,7 @@ __all__ = [
     "js_from_logits",
     "kl_div",
     "kl_from_logits",
+    "log_prob_from_logits",
     "log_softmax",
     "nextafter",
     "nextafter_",

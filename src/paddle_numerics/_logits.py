@@ -1,52 +1,103 @@
 """The functions of logits. A logit of -inf is a class of probability 0, and nothing is clipped."""
 
-import numbers
+from typing import Any, Literal, overload
 
 from paddle import Tensor
 
+from ._dispatch import row_arguments
 from ._dispatch.entry import entry_point
-from ._dispatch.operands import describe_type
 from ._dispatch.rows import RowOperator
-from ._portable.logits import one_operand, two_operands
+from ._portable.logits import labels, one_operand, two_operands
 
-_LOG_SOFTMAX = RowOperator("log_softmax", ("x",), one_operand.LogSoftmax.apply)
-_ENTROPY = RowOperator("entropy_from_logits", ("x",), one_operand.Entropy.apply)
-_KL = RowOperator("kl_from_logits", ("p", "q"), two_operands.Kl.apply)
-_JS = RowOperator("js_from_logits", ("p", "q"), two_operands.Js.apply)
+_LOG_SOFTMAX = RowOperator("log_softmax", ("x",), one_operand.LogSoftmax.results)
+_LOG_PROB = RowOperator("log_prob_from_logits", ("x",), labels.results)
+_ENTROPY = RowOperator("entropy_from_logits", ("x",), one_operand.Entropy.results)
+_KL = RowOperator("kl_from_logits", ("p", "q"), two_operands.Kl.results)
+_JS = RowOperator("js_from_logits", ("p", "q"), two_operands.Js.results)
 
 
-@entry_point(input="x")
-def log_softmax(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
+@entry_point(input="x", dim="axis", name_may_be_dtype=True)
+def log_softmax(
+    x: Tensor, axis: int = -1, name: Any = None, *, temperature: float = 1.0, dtype: Any = None
+) -> Tensor:
     """`x - logsumexp(x)` along `axis`. Unlike Paddle's, it clips nothing and takes linear time.
 
     A row that holds NaN or +inf, or only -inf, gives NaN.
 
     Args:
         x: The logits. Alias: `input`.
-        axis: The axis of the classes.
-        name: Unused; taken as Paddle's functions take it.
+        axis: The axis of the classes. Alias: `dim`.
+        name: Unused. A dtype in this place is taken as `dtype`, as in Paddle's function.
+        temperature: A positive number. The result is that for `x / temperature`, unrounded.
+        dtype: Of the result: that of `x`, or a wider one.
 
     >>> pn.log_softmax(paddle.to_tensor([0.0, -200.0, float("-inf")])).tolist()
     [0.0, -200.0, -inf]
     """
-    return _LOG_SOFTMAX((x,), axis, keepdim=True)
+    return _LOG_SOFTMAX.map(x, axis, temperature, dtype)
 
 
-@entry_point(input="x")
+@overload
+def log_prob_from_logits(
+    x: Tensor, label: Tensor, axis: int = ..., name: str | None = ..., *, return_entropy: Literal[False] = ..., **options: Any
+) -> Tensor: ...
+@overload
+def log_prob_from_logits(
+    x: Tensor, label: Tensor, axis: int = ..., name: str | None = ..., *, return_entropy: Literal[True], **options: Any
+) -> tuple[Tensor, Tensor]: ...
+@entry_point(input="x", dim="axis")  # type: ignore[misc]
+def log_prob_from_logits(
+    x: Tensor,
+    label: Tensor,
+    axis: int = -1,
+    name: str | None = None,
+    *,
+    ignore_index: int = -100,
+    return_entropy: bool = False,
+    temperature: float = 1.0,
+    dtype: Any = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`log_softmax(x)` at `label`, without making `log_softmax(x)`.
+
+    Args:
+        x: The logits. Alias: `input`.
+        label: int32 or int64, of `x`'s shape without the class axis, or with any extent in that
+            axis's place. The result has this shape.
+        axis: The axis of the classes. Alias: `dim`.
+        name: Unused; taken as Paddle's functions take it.
+        ignore_index: A label that gives 0 and no gradient, whatever its row holds.
+        return_entropy: Also return each row's entropy, from the same pass.
+        temperature: A positive number. The result is that for `x / temperature`, unrounded.
+        dtype: Of the results: that of `x`, or a wider one. Half types give float32 by default.
+
+    Raises:
+        ValueError: For any other label that is no class. On a GPU and in a graph, it gives NaN.
+
+    >>> x = paddle.to_tensor([[0.0, -200.0], [0.0, -200.0]])
+    >>> pn.log_prob_from_logits(x, paddle.to_tensor([1, -100]), temperature=2).tolist()
+    [-100.0, 0.0]
+    """
+    first, *entropy = _LOG_PROB.pick(x, label, axis, ignore_index, return_entropy, temperature, dtype)
+    return (first, entropy[0]) if entropy else first
+
+
+@entry_point(input="x", dim="axis")
 def entropy_from_logits(
-    x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None
+    x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None, *, temperature: float = 1.0, dtype: Any = None
 ) -> Tensor:
-    """The entropy of `softmax(x)` along `axis`, in nats.
+    """The entropy of `softmax(x / temperature)` along `axis`, in nats.
+
+    `dtype` is that of the result: that of `x`, or a wider one.
 
     >>> round(pn.entropy_from_logits(paddle.to_tensor([0.0, 0.0, float("-inf")])).item(), 6)
     0.693147
     """
-    return _ENTROPY((x,), axis, keepdim=keepdim)
+    return _ENTROPY.reduce((x,), axis, keepdim, temperature, dtype)
 
 
-@entry_point()
+@entry_point(dim="axis")
 def kl_from_logits(
-    p: Tensor, q: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None
+    p: Tensor, q: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None, *, temperature: float = 1.0, dtype: Any = None
 ) -> Tensor:
     """KL(softmax(p) || softmax(q)) along `axis`, in nats; accurate also where the two nearly agree.
 
@@ -55,17 +106,20 @@ def kl_from_logits(
     Args:
         p: The logits of the distribution that weighs the terms, such as a teacher's.
         q: Logits with as many classes. The two broadcast on their other axes.
-        axis: The axis of the classes.
+        axis: The axis of the classes. Alias: `dim`.
         keepdim: Keep that axis, with an extent of 1.
         name: Unused; taken as Paddle's functions take it.
+        temperature: A positive number that divides both, unrounded. The result is not multiplied
+            by its square.
+        dtype: Of the result: that of the operands, or a wider one.
 
     >>> round(pn.kl_from_logits(paddle.zeros([2]), paddle.to_tensor([0.0, -120.0])).item(), 4)
     59.3069
     """
-    return _KL((p, q), axis, keepdim=keepdim)
+    return _KL.reduce((p, q), axis, keepdim, temperature, dtype)
 
 
-@entry_point()
+@entry_point(dim="axis")
 def js_from_logits(
     p: Tensor,
     q: Tensor,
@@ -74,19 +128,17 @@ def js_from_logits(
     name: str | None = None,
     *,
     weight: float = 0.5,
+    temperature: float = 1.0,
+    dtype: Any = None,
 ) -> Tensor:
     """The Jensen-Shannon divergence of `softmax(p)` and `softmax(q)` along `axis`, in nats.
 
     With `M = weight * P + (1 - weight) * Q`, it is
     `weight * KL(P || M) + (1 - weight) * KL(Q || M)`, which is always finite.
-    `weight` is a number strictly between 0 and 1.
+    `weight` is a number strictly between 0 and 1. The rest is as for `kl_from_logits`.
 
     >>> p = paddle.to_tensor([0.0, float("-inf")])
     >>> round(pn.js_from_logits(p, p.flip(0)).item(), 6)
     0.693147
     """
-    if not isinstance(weight, numbers.Real):
-        raise TypeError(f"js_from_logits(): 'weight' must be a number, not {describe_type(weight)}")
-    if not 0 < float(weight) < 1:
-        raise ValueError(f"js_from_logits(): 'weight' must be between 0 and 1, not {weight}")
-    return _JS((p, q), axis, float(weight), keepdim=keepdim)
+    return _JS.reduce((p, q), axis, keepdim, temperature, dtype, row_arguments.weight(weight))

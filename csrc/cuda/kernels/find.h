@@ -1,40 +1,11 @@
-// Makes kernels of the thread bodies.
+// Finds the kernels of a call.
 #pragma once
 
 #include "cuda/elements.h"
-#include "cuda/launch.h"
-
-// It saves each thread a copy of the arguments, but needs sm_70.
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
-#define PN_GRID_CONSTANT __grid_constant__
-#else
-#define PN_GRID_CONSTANT
-#endif
+#include "cuda/kernel.h"
 
 namespace pn {
 namespace {
-
-#ifdef __CUDACC__
-// Left to itself, the compiler spills a sum's registers to fit one more block on a multiprocessor.
-template <class Body>
-constexpr int kResidentBlocks = std::is_same_v<typename Body::Arguments, SumArguments> ? 2 : 0;
-
-template <class Body>
-__global__ void __launch_bounds__(kThreadsPerBlock, kResidentBlocks<Body>)
-    run_thread(const PN_GRID_CONSTANT typename Body::Arguments arguments) {
-  Body::run(arguments, typename Body::Index(blockIdx.x) * kThreadsPerBlock + threadIdx.x);
-}
-#else
-template <class Body>
-void run_thread(const void* arguments, int64_t thread) {
-  Body::run(*static_cast<const typename Body::Arguments*>(arguments), typename Body::Index(thread));
-}
-#endif
-
-template <class Body>
-Kernel<typename Body::Arguments> kernel_of() {
-  return {reinterpret_cast<const void*>(&run_thread<Body>)};
-}
 
 template <class K, class F>
 Kernels kernels_of() {

@@ -157,6 +157,15 @@ def checked(
     return dict(operands)
 
 
+def checked_beside(mode: Mode, function: str, name: str, tensor: Tensor, x: Tensor) -> Tensor:
+    """A tensor that is no operand, once it is known to be dense and on the device of `x`."""
+    tensor = _unpinned(tensor) if mode is DYNAMIC else captured(tensor)
+    check_tensor(function, name, tensor)
+    if mode is DYNAMIC:
+        _check_same_device(function, {"x": x, name: tensor})
+    return tensor
+
+
 def promoted(
     mode: Mode, function: str, operands: Mapping[str, Any], dtype: str | None = None
 ) -> list[Tensor]:

@@ -56,8 +56,8 @@ def require_fitting_driver(version: str) -> None:
 
 
 def build_library(library: Path) -> None:
-    sources = sorted((kernels_folder() / "cuda").rglob("*.cu"))
-    objects = [library.with_name(f"{source.stem}.o") for source in sources]
+    sources = sorted(kernels_folder().rglob("*.cu"))
+    objects = [library.with_name(f"{index}.o") for index in range(len(sources))]
     announce("the CUDA kernels")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(lambda source, to: _run_nvcc("-c", source, "-o", to), sources, objects))

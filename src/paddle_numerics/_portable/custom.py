@@ -12,10 +12,12 @@ import paddle
 from paddle import Tensor
 
 from .._compat.autocast import without_autocast
-from .._compat.convert import widen
+from .._compat.convert import narrow, widen
+from .._compat.dtypes import HALVES, dtype_of
 from .._compat.mode import DYNAMIC
 from .._compat.stack import is_last_backward
-from .primitives import broadcast, narrowed, number, ones_of_broadcast
+from .logits.pieces import InPieces
+from .primitives import broadcast, number, ones_of_broadcast
 
 
 class Function(Protocol):
@@ -73,37 +75,46 @@ def apply(
     *operands: Tensor,
     arrange: Callable[[Tensor], Tensor] = _same,
     collapse: Callable[[Tensor], Tensor] = _same,
-    deliver: Callable[[Tensor], Tensor] = _same,
+    gather: Callable[[Tensor], Tensor] | None = None,
+    dtype: str | None = None,
 ) -> Tensor:
     """The function's value.
 
-    For a function of rows, `arrange` moves an operand's classes last, `collapse` slices it down to
-    the shape of the value, and `deliver` gives that the shape of the result.
+    For a function of rows, `arrange` swaps the class axis with the last, and `collapse` slices an
+    operand down to the shape of the value. Or else `gather` picks the value's elements, and the
+    function is given what arrives for whole rows. `dtype` is the result's, if not the operands'.
     """
     wanted = [i for i, x in enumerate(operands) if DYNAMIC.records(x)]
+    dtype = dtype or dtype_of(operands[0])
     if not wanted:
         points = broadcast(*(arrange(widen(x.detach())) for x in operands))
-        return narrowed(deliver(function_at(*points).value()).contiguous(), operands[0])
+        return narrow(arrange(function_at(*points).value()).contiguous(), dtype)
 
     # Copies, so that no later change can harm the gradient. For an operand that needs one, the
     # product also makes Paddle report such a change, as it does for its own operators.
     copies = [arrange(widen(x)) for x in operands]
     ones = ones_of_broadcast(*copies)
-    copies = [x * (number(x, 1.0) if ones is None else ones) for x in copies]
+    is_copy = ones is None and dtype_of(operands[0]) in HALVES and arrange is not _same
+    copies = copies if is_copy else [x * (number(x, 1.0) if ones is None else ones) for x in copies]
     function = function_at(*(x.detach() for x in copies))
-    value = deliver(function.value())
+    value = arrange(function.value())
 
     def hook(index: int, incoming_of: Callable[[Tensor], Tensor]) -> _Hook:
+        def gradient(arrived: Tensor) -> Tensor:
+            if isinstance(function, InPieces):
+                return function.gradient(index, incoming_of(arrived), arrived)
+            return function.gradient(index, incoming_of(arrived))
+
         def live_gradient(arrived: Tensor, *held: Tensor) -> Tensor:
             live = (arrange(widen(x)) if i in wanted else x for i, x in enumerate(held))
             return function.live_gradient(index, incoming_of(arrived), *broadcast(*live))
 
         # What needs no gradient may be changed freely, and so is held as its copy.
         held = [operands[i] if i in wanted else copy for i, copy in enumerate(copies)]
-        return _Hook(lambda g: function.gradient(index, incoming_of(g)), live_gradient, held)
+        return _Hook(gradient, live_gradient, held)
 
     for index, incoming_of in zip(wanted, (collapse, lambda g: -collapse(g)), strict=False):
         copies[index].register_hook(hook(index, incoming_of))
-    first, *second = (deliver(collapse(copies[i])) for i in wanted)
+    first, *second = (arrange((gather or collapse)(copies[i])) for i in wanted)
     joined = first - (second[0] if second else first.detach())
-    return narrowed(_overwritten(joined, value), operands[0])
+    return narrow(_overwritten(joined, value), dtype)

@@ -5,12 +5,12 @@ import math
 import paddle
 from paddle import Tensor
 
-from ..._compat.dtypes import format_of
+from ..._compat.dtypes import dtype_of, format_of
 from ..._compat.mode import DYNAMIC
+from ..._row_options import RowOptions
 from .. import custom
 from ..logarithm import log1p
 from ..primitives import (
-    amplified,
     extended,
     infinities,
     is_nonzero,
@@ -34,8 +34,9 @@ from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 class _OneSoftmax(RowForm):
     """The sum of the weights is kept as 1 + rest, so that a nearly one-hot row loses nothing."""
 
-    def __init__(self, x: Tensor) -> None:
-        self._softmax = softmax = Softmax(x)
+    def __init__(self, options: RowOptions, x: Tensor) -> None:
+        self._options = options
+        self._softmax = softmax = Softmax(x, options.temperature)
         self.undefined = softmax.undefined
         is_highest, one = softmax.is_highest(), number(x, 1.0)
         self._ties = total(is_highest.astype(x.dtype)) - one
@@ -52,10 +53,12 @@ class _OneSoftmax(RowForm):
 class LogSoftmax(_OneSoftmax):
     """Its result is a whole row, so it has gradients of its own in place of slopes."""
 
-    def __init__(self, x: Tensor) -> None:
-        super().__init__(x)
+    REDUCES = False
+
+    def __init__(self, options: RowOptions, x: Tensor) -> None:
+        super().__init__(options, x)
         # The headroom costs digits, which a log-sum near 1 would show.
-        wide = Softmax(extended(x))
+        wide = Softmax(extended(x), options.temperature)
         others = total(where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0))))
         log_sum = narrowed(log1p(others + self._ties.astype(others.dtype)), x)
         self._log_sum = where(self._rest > number(x, 1e-3), log_sum, self._log_sum)
@@ -65,14 +68,17 @@ class LogSoftmax(_OneSoftmax):
         return x
 
     def _value(self) -> Tensor:
-        return (self._softmax.logits - self._softmax.top) - self._log_sum
+        if self._options.temperature <= 1:
+            return self._divided(self._softmax.logits - self._softmax.top) - self._log_sum
+        half = self._divided(self._softmax.half_gaps())
+        return (half + half) - self._log_sum
 
     def _slope(self, index: int) -> Tensor:
         """Of the log-sum."""
         return self._weights() * (self._unit * self._share)
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        return live_softmax(*operands)[0]
+        return live_softmax(self._options, *operands)[0]
 
     def _is_lone_highest(self) -> Tensor:
         return self._softmax.is_highest() & (self._ties < number(self._ties, 0.5))
@@ -83,14 +89,14 @@ class LogSoftmax(_OneSoftmax):
         at_highest = (incoming * self._rest - total(where(lone, 0.0, incoming))) * self._share
         result = where(lone, at_highest, incoming - self._slope(0) * total(incoming))
         spoilt = self.undefined & any_of(is_nonzero(incoming))
-        return where(each_class(self.undefined, result), 0.0, result) + infinities(
+        return where(each_class(self.undefined, result), 0.0, self._divided(result)) + infinities(
             result, spoilt, spoilt
         )
 
     def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         undefined = each_class(self.undefined, incoming)
         probabilities = self._live_slope(0, where(undefined, 0.0, operands[0]))
-        live = incoming - probabilities * live_total(incoming)
+        live = self._live_divided(incoming - probabilities * live_total(incoming))
         return custom.with_value(live, self.gradient(0, incoming.detach()))
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
@@ -98,15 +104,19 @@ class LogSoftmax(_OneSoftmax):
         lone, change = self._is_lone_highest(), extended(change_of(x, point))
         relative = where(lone, 0.0, change - live_total(where(lone, change, 0.0)))
         mean = narrowed(live_total(relative * extended(self._regular_slope(0))), x)
-        zero = narrowed(relative - extended(once_differentiable(mean)), x)
+        zero = narrowed(self._divided(relative) - extended(once_differentiable(mean)), x)
         # A masked class keeps its own gradient, and its result is -inf already.
-        zero = zero + where(point < number(x, -format_of(x).max), x, 0.0)
-        return amplified(zero, each_class(self.undefined, x))
+        masked = self._divided(where(point < number(x, -format_of(x).max), x, 0.0))
+        return zero + masked + self._spoiling(x)
 
 
-def live_softmax(x: Tensor) -> tuple[Tensor, Tensor]:
+def live_log_softmax(options: RowOptions, x: Tensor) -> Tensor:
+    return LogSoftmax.apply(DYNAMIC, [x], RowOptions(-1, dtype_of(x), options.temperature))
+
+
+def live_softmax(options: RowOptions, x: Tensor) -> tuple[Tensor, Tensor]:
     """In dynamic mode: probabilities, and logarithms that are 0 where those are."""
-    log = LogSoftmax.apply(DYNAMIC, [x], -1, True)
+    log = live_log_softmax(options, x)
     negligible = log.detach() < number(x, log_of_least(x))
     finite = where(negligible, 0.0, log)
     return where(negligible, 0.0, paddle.exp(finite)), finite
@@ -130,5 +140,5 @@ class Entropy(_OneSoftmax):
         return weights * (self._mean - logits) * (self._unit * self._share)
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        probabilities, log = live_softmax(*operands)
+        probabilities, log = live_softmax(self._options, *operands)
         return probabilities * (live_total(probabilities * log) - log)

@@ -3,13 +3,15 @@
 import abc
 import functools
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import paddle
 from paddle import Tensor
 
-from ..._compat.convert import detached, widen
-from ..._compat.dtypes import Format, format_of
+from ..._compat.convert import cast, detached, narrow, widen
+from ..._compat.dtypes import format_of
 from ..._compat.mode import DYNAMIC, Mode
+from ..._row_options import RowOptions
 from .. import custom
 from ..primitives import (
     amplified,
@@ -18,11 +20,32 @@ from ..primitives import (
     infinities,
     is_nonzero,
     narrowed,
+    negated,
     number,
     plus_zero,
     reusing,
     where,
 )
+from .pieces import InPieces, picked
+
+
+def classes_last(x: Tensor, axis: int) -> Tensor:
+    """Swaps two axes, and so also undoes itself."""
+    order = list(range(x.ndim))
+    order[axis], order[-1] = order[-1], order[axis]
+    return x if axis == -1 else x.transpose(order)
+
+
+def divided(x: Tensor, temperature: float) -> Tensor:
+    return x if temperature == 1 else x / number(x, temperature)
+
+
+def divided_if_small(x: Tensor, temperature: float) -> Tensor:
+    """Where the quotient's size is above 10,000, it may be any such size, but is finite."""
+    if temperature < 1:
+        limit = number(x, 1e4 * temperature)
+        x = paddle.minimum(paddle.maximum(x, negated(limit)), limit)
+    return divided(x, temperature)
 
 
 def live_total(x: Tensor) -> Tensor:
@@ -74,19 +97,21 @@ def _with_classes_of(p: Tensor, q: Tensor) -> Tensor:
 class RowForm(abc.ABC):
     """A function at one point: operands of one shape, with no history, and their classes last."""
 
-    result_format: Format
+    REDUCES: ClassVar[bool] = True
+    _options: RowOptions
     undefined: Tensor  # the rows that hold NaN or +inf, or only -inf
     flat: Tensor | None = None  # the rows whose value is infinite, once that has been computed
 
     @abc.abstractmethod
-    def __init__(self, *operands: Tensor) -> None: ...
+    def __init__(self, options: RowOptions, *operands: Tensor) -> None: ...
 
     @abc.abstractmethod
     def _value(self) -> Tensor:
         """Called once, before the others. Undefined rows may hold anything, here and below."""
 
     @abc.abstractmethod
-    def _slope(self, index: int) -> Tensor: ...
+    def _slope(self, index: int) -> Tensor:
+        """Toward the logits over the temperature, as is the next."""
 
     @abc.abstractmethod
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
@@ -99,32 +124,38 @@ class RowForm(abc.ABC):
         return first if first.shape[-1] == 1 else live_total(first)
 
     @classmethod
+    def results(cls, mode: Mode, operands: Sequence[Tensor], options: RowOptions) -> list[Tensor]:
+        return [cls.apply(mode, operands, options)]
+
+    @classmethod
     def apply(
-        cls, mode: Mode, operands: Sequence[Tensor], axis: int, keepdim: bool, *weight: float
+        cls, mode: Mode, operands: Sequence[Tensor], options: RowOptions, places: Tensor | None = None
     ) -> Tensor:
-        def swapped(x: Tensor) -> Tensor:
-            order = list(range(x.ndim))
-            order[axis], order[-1] = order[-1], order[axis]
-            return x if axis == -1 else x.transpose(order)
-
-        def at(*points: Tensor) -> RowForm:
-            form = cls(*points, *weight)
-            form.result_format = format_of(operands[0])
-            return form
-
-        def delivered(result: Tensor) -> Tensor:
-            return swapped(result) if keepdim else swapped(result).squeeze(axis)
-
+        """The value, with the class axis kept. In dynamic mode it can be taken at `places` alone."""
+        if options.dtype == "float64" or not 2**-20 <= options.temperature <= 2**20:
+            operands = [cast(mode, x, "float64") for x in operands]
+        arrange, at = functools.partial(classes_last, axis=options.axis), functools.partial(cls, options)
         if mode is DYNAMIC:
             return custom.apply(
-                at, *operands, arrange=swapped, collapse=cls.collapse, deliver=delivered
+                functools.partial(InPieces, at, places, cls.REDUCES),
+                *operands,
+                arrange=arrange,
+                collapse=cls.collapse,
+                gather=None if places is None else functools.partial(picked, places=places),
+                dtype=options.dtype,
             )
-        tensors = [swapped(widen(x)) for x in operands]
+        tensors = [arrange(widen(x)) for x in operands]
         tensors[1:] = [_with_classes_of(tensors[0], q) for q in tensors[1:]]
         form = functools.partial(cls._in_graph, mode, at)
-        return narrowed(
-            delivered(elementwise(mode, form, *tensors, collapse=cls.collapse)), operands[0]
-        )
+        return narrow(arrange(elementwise(mode, form, *tensors, collapse=cls.collapse)), options.dtype)
+
+    def _divided(self, x: Tensor) -> Tensor:
+        return divided(x, self._options.temperature)
+
+    def _live_divided(self, x: Tensor) -> Tensor:
+        """Paddle's division has only one derivative."""
+        temperature = self._options.temperature
+        return x if temperature == 1 else x * number(x, min(1 / temperature, format_of(x).max))
 
     def value(self) -> Tensor:
         value = self._value()
@@ -135,7 +166,7 @@ class RowForm(abc.ABC):
         return self.undefined if self.flat is None else self.undefined | self.flat
 
     def _regular_slope(self, index: int) -> Tensor:
-        slope = self._slope(index)
+        slope = self._divided(self._slope(index))
         return where(each_class(self._is_irregular(), slope), 0.0, slope)
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
@@ -145,13 +176,18 @@ class RowForm(abc.ABC):
     def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         irregular = each_class(self._is_irregular(), operands[0])
         live = self._live_slope(index, *(where(irregular, 0.0, x) for x in operands))
-        slope = custom.with_value(live, self._regular_slope(index))
+        slope = custom.with_value(self._live_divided(live), self._regular_slope(index))
         return custom.with_value(incoming * slope, self.gradient(index, incoming.detach()))
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         """In a graph: zeros, with the gradient of the value toward `x`."""
         zero = live_total(change_of(x, point) * self._regular_slope(index))
-        return amplified(once_differentiable(zero), self.undefined)
+        return once_differentiable(zero) + live_total(self._spoiling(x))
+
+    def _spoiling(self, x: Tensor) -> Tensor:
+        """In a graph: zeros, but in undefined rows, where any gradient but 0 comes back as NaN."""
+        undefined = each_class(self.undefined, x)
+        return amplified(where(undefined, x, 0.0) * number(x, 0.0), undefined)
 
     @staticmethod
     def _in_graph(mode: Mode, at: "Callable[..., RowForm]", *operands: Tensor) -> Tensor:

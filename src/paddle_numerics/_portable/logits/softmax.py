@@ -10,7 +10,7 @@ from paddle import Tensor
 
 from ..._compat.dtypes import format_of
 from ..primitives import number, where
-from .row_form import any_of, highest
+from .row_form import any_of, divided_if_small, highest
 
 # Weights are multiplied by e to this power, so that those of very improbable classes stay normal.
 HEADROOM = 20.0
@@ -43,18 +43,22 @@ def _exp_or_zero(x: Tensor) -> Tensor:
 
 
 class Softmax:
-    def __init__(self, x: Tensor) -> None:
-        self.logits, self.top = x, highest(x)
+    def __init__(self, x: Tensor, temperature: float) -> None:
+        self.logits, self.top, self._temperature = x, highest(x), temperature
         self.undefined = any_of(paddle.isnan(x)) | paddle.isinf(self.top)
 
     def is_highest(self) -> Tensor:
         return self.logits >= self.top
 
-    @once_in_a_graph
-    def half_logits(self) -> Tensor:
-        """Relative to the highest. The whole difference of two finite logits may overflow."""
+    def half_gaps(self) -> Tensor:
+        """Below the highest. The whole difference of two finite logits may overflow."""
         half = number(self.top, 0.5)
         return self.logits * half - self.top * half
+
+    @once_in_a_graph
+    def half_logits(self) -> Tensor:
+        """Those gaps over the temperature, where the weight is not negligible."""
+        return divided_if_small(self.half_gaps(), self._temperature)
 
     def is_negligible(self) -> Tensor:
         """Where even the root of a weight is 0."""

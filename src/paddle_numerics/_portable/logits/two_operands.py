@@ -3,8 +3,8 @@
 import paddle
 from paddle import Tensor
 
-from ..._compat.dtypes import format_of
-from ..._compat.mode import DYNAMIC
+from ..._compat.dtypes import FORMATS, format_of
+from ..._row_options import RowOptions
 from .. import any_order
 from ..exponential import expm1mx_series
 from ..logarithm import log1p
@@ -20,8 +20,8 @@ from ..primitives import (
     unless,
     where,
 )
-from .one_operand import LogSoftmax, live_softmax
-from .row_form import RowForm, any_of, each_class, highest, live_total, total
+from .one_operand import live_log_softmax, live_softmax
+from .row_form import RowForm, any_of, divided_if_small, each_class, highest, live_total, total
 from .softmax import HEADROOM, Softmax, once_in_a_graph
 
 
@@ -39,28 +39,30 @@ def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
     return rounded, a + b
 
 
-def _headroom_for(u: Tensor) -> Tensor:
+def _headroom_for(u: Tensor, temperature: float) -> Tensor:
     """None for a row in which a product with u would then overflow."""
     spread = highest(u.abs())
-    return where(spread < number(u, 1e18), HEADROOM, paddle.zeros_like(spread))
+    return where(spread < number(u, 1e18 * min(temperature, 1)), HEADROOM, paddle.zeros_like(spread))
 
 
 class _Comparison(RowForm):
     """log Q - log P = u - c, where u is a class's difference of logits less the pivot's."""
 
-    def __init__(self, p: Tensor, q: Tensor) -> None:
-        self._p, self._q = Softmax(p), Softmax(q)
+    def __init__(self, options: RowOptions, p: Tensor, q: Tensor) -> None:
+        self._options, temperature = options, options.temperature
+        self._p, self._q = Softmax(p, temperature), Softmax(q, temperature)
         self.undefined = self._p.undefined | self._q.undefined
         self._is_negligible = self._p.is_negligible()
         self._q_at_highest = highest(where(self._p.is_highest(), q, -format_of(q).max))
-        is_close = self._q_at_highest >= self._q.top - number(q, 1.0)
+        half = number(q, 0.5)
+        is_close = self._q.top * half - self._q_at_highest * half <= number(q, temperature / 2)
         self._pivot = where(is_close, self._q_at_highest, self._q.top)
 
-        self._headroom = _headroom_for(self._quarter_u(self._pivot))
+        self._headroom = _headroom_for(self._quarter_u(self._pivot), temperature)
         self._sum = total(self._p.weights(self._headroom))
         self._ratio = self._sum / total(self._q.weights(self._headroom))
 
-        gap = self._q.top - self._pivot
+        gap = self._divided(self._q.top - self._pivot)
         far = gap - self._log(self._ratio)
         excess = total(self._difference(paddle.zeros_like(gap), paddle.exp(gap))) / self._sum
         is_small = far.abs() < number(q, 0.25)
@@ -72,7 +74,7 @@ class _Comparison(RowForm):
 
     @once_in_a_graph
     def _quarter_u(self, pivot: Tensor) -> Tensor:
-        """0 where the weight of p is negligible."""
+        """Not yet over the temperature, and 0 where the weight of p is negligible."""
         rounded, error = _quarter_difference(self._q.logits, self._p.logits)
         at_pivot, error_at_pivot = _quarter_difference(pivot, self._p.top)
         rounded = rounded - at_pivot
@@ -84,7 +86,8 @@ class _Comparison(RowForm):
     @once_in_a_graph
     def _near(self, c: Tensor) -> tuple[Tensor, Tensor]:
         """Where |u - c| is at most 1; and there, u - c."""
-        quarter = self._quarter_u(self._pivot) - c * number(c, 0.25)
+        quarter = divided_if_small(self._quarter_u(self._pivot), self._options.temperature)
+        quarter = quarter - c * number(c, 0.25)
         near = quarter.abs() <= number(c, 0.25)
         near = unless(near, self._is_negligible | paddle.isinf(self._q.logits))
         return near, where(near, quarter, 0.0) * number(c, 4.0)
@@ -104,21 +107,22 @@ class _Comparison(RowForm):
 class Kl(_Comparison):
     def _value(self) -> Tensor:
         # Near: P (e^D - 1 - D), with D = u - c. Far: Q - P - P D. Both are in quarters.
-        root = self._p.root(self._headroom)
-        far = (self._quarter_u(self._pivot) - self._c * number(root, 0.25)) * root
-        far = (far + root * number(root, 0.25)) * root
-        del root
-        far = self._q.weights(self._headroom) * (self._ratio * number(far, 0.25)) - far
-        near, d = self._near(self._c)
-        d = expm1mx_series(d, 1) * number(d, 0.25)
-        d = d * self._p.weights(self._headroom)
         # Each term is divided first only where the sum could overflow, as there is no headroom.
         scale = where(is_nonzero(self._headroom), 1.0, reciprocal(self._sum))
-        value = total(where(near, d, far) * scale).abs() / (self._sum * scale) * number(d, 4.0)
+        quarter, root = number(scale, 0.25) * scale, self._p.root(self._headroom)
+        far = self._divided(self._quarter_u(self._pivot) * root * (root * scale))
+        del root
+        weights = self._p.weights(self._headroom)
+        far = far + weights * ((number(scale, 1.0) - self._c) * quarter)
+        far = self._q.weights(self._headroom) * (self._ratio * quarter) - far
+        near, d = self._near(self._c)
+        d = expm1mx_series(d, 1) * quarter
+        value = total(where(near, d * weights, far)).abs() / (self._sum * scale) * number(d, 4.0)
 
         q_masks_more = any_of(paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits))
         self.flat = q_masks_more | paddle.isinf(value)
-        if (layout := self.result_format).width == 16:  # half a step beyond the largest number
+        if (layout := FORMATS[self._options.dtype]) != format_of(value):
+            # Half a step beyond the largest number.
             limit = layout.max + 2.0 ** (-layout.min_exponent - layout.fraction_bits)
             self.flat = self.flat | (value >= number(value, limit))
         return where(self.flat, infinities(value, self.flat, paddle.zeros_like(self.flat)), value)
@@ -128,31 +132,37 @@ class Kl(_Comparison):
             return self._difference(self._c, self._ratio) / self._sum
         # P (mean of u - u), with p's highest class as the pivot however far q's is from it.
         quarter = self._quarter_u(self._q_at_highest)
-        root = self._p.root(_headroom_for(quarter))
+        root = self._p.root(_headroom_for(quarter, self._options.temperature))
         share = reciprocal(total(root * root))
         quarter = quarter * root
         mean = total(quarter * (root * share))
         quarter = root * mean - quarter
-        return quarter * (root * (share * number(root, 4.0)))
+        return self._divided(quarter * (root * (share * number(root, 4.0))))
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        (p, log_p), (q, _) = map(live_softmax, operands)
+        (p, log_p), (q, _) = (live_softmax(self._options, x) for x in operands)
         if index == 1:
             return q - p
-        log_q = LogSoftmax.apply(DYNAMIC, operands[1:], -1, True)
+        log_q = live_log_softmax(self._options, operands[1])
         log_ratio = log_p - where(is_nonzero(p.detach()), log_q, 0.0)
         return p * (log_ratio - live_total(p * log_ratio))
 
 
 class Js(_Comparison):
-    def __init__(self, p: Tensor, q: Tensor, weight: float) -> None:
-        super().__init__(p, q)
-        self._shares = weight, 1 - weight
+    def __init__(self, options: RowOptions, p: Tensor, q: Tensor) -> None:
+        super().__init__(options, p, q)
+        self._shares = options.weight, 1 - options.weight
+
+    def _weights_of(self, index: int) -> Tensor:
+        """On the scale of those of p."""
+        if index == 0:
+            return self._p.weights(self._headroom)
+        return self._q.weights(self._headroom) * self._ratio
 
     @once_in_a_graph
     def _sides(self) -> tuple[list[tuple[Tensor, Tensor, Tensor]], Tensor]:
         """Each operand's weights, the other's, and its excess over M, all over M; and M."""
-        p, q = self._p.weights(self._headroom), self._q.weights(self._headroom) * self._ratio
+        p, q = self._weights_of(0), self._weights_of(1)
         w, rest = (number(p, share) for share in self._shares)
         mean = w * p + rest * q
         is_empty = mean < number(p, 64 * format_of(p).min_normal)
@@ -195,12 +205,18 @@ class Js(_Comparison):
         log = self._log_of(
             where(apart, share * own, own), where(apart, negated(other_share) * other, excess)
         )
+        # A quotient that underflows has lost digits, which the weight itself still has.
+        weights = self._weights_of(index)
+        raised = where(is_nonzero(mean), weights, 0.0) * where(apart, share * paddle.ones_like(own), 1.0)
+        is_tiny = (own < number(own, 2**24 * format_of(own).min_normal)) & is_nonzero(raised)
+        of_tiny = self._log(where(is_tiny, raised, 1.0)) - self._log(where(is_tiny, mean, 1.0))
+        log = where(is_tiny, of_tiny, log)
         log = log - highest(where(is_highest, log, -format_of(own).max))
-        weights = own * mean
+        weights = where(is_tiny, weights, own * mean)
         return weights * (log - total(weights * log) / self._sum) * (share * reciprocal(self._sum))
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        (p, log_p), (q, log_q) = map(live_softmax, operands)
+        (p, log_p), (q, log_q) = (live_softmax(self._options, x) for x in operands)
         own, log = ((p, log_p), (q, log_q))[index]
         mean = p * number(p, self._shares[0]) + q * number(p, self._shares[1])
         log = log - any_order.log(where(is_nonzero(mean.detach()), mean, 1.0))

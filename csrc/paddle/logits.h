@@ -1,0 +1,128 @@
+// pn_logits, the one operator that a graph has for every function of logits.
+//
+// Its inputs are the two operands and the labels, with a stand-in for any that the function lacks.
+// Its result keeps the class axis. Its second output holds the rows' summaries for the backward
+// pass. Its one attribute is a list of integers, which a later release may lengthen:
+// _native/logits.py has their meanings.
+//
+// In dynamic mode Paddle loses a second derivative if the backward pass reads an output. So
+// pn_dynamic_logits puts the summaries into an input. It is no part of the saved format.
+#pragma once
+
+#include "paddle/rows.h"
+
+namespace pn {
+namespace {
+
+class Logits {
+ public:
+  static void register_with_paddle() {
+    const Names inputs = {"X", "Y", "Label"}, gradients = each(Grad, {"X", "Y"});
+    const Names saved = joined(inputs, {"Summary", Grad("Out")});
+    const auto define = [](const char* name, int order, Names from, Names to, paddle::KernelFunc kernel) {
+      return OpMetaInfoBuilder(name, order)
+          .Inputs(std::move(from))
+          .Outputs(std::move(to))
+          .Attrs({"options: std::vector<int64_t>"})
+          .SetKernelFn(kernel);
+    };
+    define("pn_logits", 0, inputs, {"Out", "Summary"}, on_its_device<forward_in_graph>)
+        .SetInferShapeFn(infer_shape)
+        .SetInferDtypeFn(infer_dtype);
+    define("pn_logits", 1, saved, gradients, on_its_device<backward>);
+
+    const char* const dynamic = "pn_dynamic_logits";
+    define(dynamic, 0, joined(inputs, {"Summary"}), {"Out"}, on_its_device<forward>)
+        .SetInferShapeFn([](const Shapes& shapes, const std::vector<Shapes>& lists, const Attributes& attributes) {
+          return Shapes{infer_shape(shapes, lists, attributes)[0]};
+        })
+        .SetInferSpmdFn(shard_forward);
+    define(dynamic, 1, saved, gradients, on_its_device<backward>).SetInferSpmdFn(shard_backward);
+    define(dynamic, 2, joined(joined(inputs, {Grad("Out")}), each(Grad, gradients)),
+           joined(each(New, gradients), {Grad(Grad("Out"))}), on_its_device<double_backward>);
+  }
+
+ private:
+  enum Input { kX, kY, kLabel, kSummary, kIncoming };
+  enum Option { kWantsX, kWantsY, kFunction, kAxis, kResultBits, kTemperature, kWeight, kIgnoreIndex, kWithEntropy, kOptionCount };
+  using Options = std::vector<int64_t>;
+
+  // Inference may not throw, so it makes do with anything. The kernel then refuses it.
+  static bool are_known(const Options& o) {
+    return o.size() == kOptionCount && o[kFunction] >= 0 && o[kFunction] < PN_ROW_OP_COUNT;
+  }
+  static RowOptions decoded(const Options& o, DataType operand) {
+    if (!are_known(o)) return {PN_OP_log_softmax, -1, true, operand};
+    const DataType result = o[kResultBits] == 64 ? DataType::FLOAT64 : o[kResultBits] == 32 ? DataType::FLOAT32 : operand;
+    return {int(o[kFunction]), int(o[kAxis]), true, result, double_with_bits(o[kTemperature]),
+            double_with_bits(o[kWeight]), o[kIgnoreIndex], o[kWithEntropy] != 0};
+  }
+
+  static RowLaunch launch_of(Context* context) {
+    const auto options = context->AttrAt<Options>(0);
+    if (!are_known(options)) {
+      PN_THROW(Unimplemented, "This model was saved by a later release of paddle_numerics.");
+    }
+    const Tensor& x = context->InputAt(kX);
+    const RowOptions row_options = decoded(options, x.dtype());
+    return {row_options, place_to_run(*context->AllMutableInput()), x,
+            row_options.operand_count() == 2 ? context->InputAt(kY) : x, context->InputAt(kLabel)};
+  }
+  static std::array<bool, 2> wanted(Context* context) {
+    const auto options = context->AttrAt<Options>(0);
+    return {options[kWantsX] != 0, options[kWantsY] != 0};
+  }
+
+  // An empty tensor asks for the summaries. Anything else is a stand-in.
+  static void forward(Context* context) {
+    const Tensor& given = context->InputAt(kSummary);
+    Tensor summaries;
+    set_output(context, 0, launch_of(context).value(given.dims() == phi::DDim{0} ? &summaries : nullptr));
+    if (summaries.defined()) dense(given).ShareDataWith(dense(summaries));
+  }
+
+  static void forward_in_graph(Context* context) {
+    RowLaunch launch = launch_of(context);
+    Tensor summaries;
+    set_output(context, 0, launch.value(&summaries));
+    set_output(context, 1, summaries);
+  }
+
+  static void backward(Context* context) {
+    require_inputs(context, 5);
+    const auto results = launch_of(context).gradients(context->InputAt(kIncoming), wanted(context), context->InputAt(kSummary));
+    for (int i = 0; i < 2; ++i) set_output(context, i, results[i]);
+  }
+
+  static void double_backward(Context* context) {
+    require_inputs(context, 6);
+    const auto results = launch_of(context).second_order(context->InputAt(3), wanted(context), {context->InputAt(4), context->InputAt(5)});
+    for (int i = 0; i < 3; ++i) set_output(context, i, results[i]);
+  }
+
+  static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&, const Attributes& attributes) {
+    const RowOptions options = decoded(paddle::any_cast<Options>(attributes[0]), DataType::FLOAT32);
+    const Shape full = options.operand_count() == 2 ? broadcast(inputs[kX], inputs[kY]) : inputs[kX];
+    return {options.result_shape(full, inputs[kLabel], true), {1}};
+  }
+
+  static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&, const Attributes& attributes) {
+    return {decoded(paddle::any_cast<Options>(attributes[0]), inputs[kX]).result_dtype, DataType::FLOAT64};
+  }
+
+  // Python has gathered the classes, and given x as each stand-in. So the elementwise rules hold.
+  static phi::distributed::SpmdInfo shard_forward(const Shardings& inputs, const Attributes& attributes) {
+    auto rule = pn::shard_forward<2>(inputs, attributes);
+    rule.first = {rule.first[kX], rule.first[kY], rule.first[kX], rule.first[kX]};
+    return rule;
+  }
+  static phi::distributed::SpmdInfo shard_backward(const Shardings& inputs, const Attributes&) {
+    const Shape full = broadcast(common::vectorize(sharding(inputs, kX).dims()), common::vectorize(sharding(inputs, kY).dims()));
+    auto rule = shard_gradients<2>(inputs, {common::make_ddim(full), sharding(inputs, kIncoming).dist_attr()});
+    rule.first = {rule.first[kX], rule.first[kY], rule.first[kX], rule.first[kX], rule.first[2]};
+    return rule;
+  }
+};
+
+}  // namespace
+}  // namespace pn

@@ -1,0 +1,188 @@
+// A tensor's share of one long row, or of several rows side by side, as a sequence of vectors.
+#pragma once
+
+#include "cpu/vector.h"
+#include "rows/cpu/loops.h"
+#include "rows/elements.h"
+
+namespace pn {
+namespace {
+
+constexpr int kRowParts = kRowVectorBytes / kRegisterBytes;
+template <class Element>
+using RowVector = Vector<Element, kRowParts>;
+
+// At most so many vectors are read or written at a time, and stay in the L1 cache.
+constexpr int kChunk = 32;
+
+struct Group {
+  const RowJob& job;
+  bool across;
+  int64_t first_row;
+  int rows;
+};
+
+PN_FUNCTION void prefetch_beyond(const void* place) {
+  __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(place) + 4096));
+}
+
+// Vectors in memory that need not be aligned.
+template <class Element>
+struct Span {
+  using V = RowVector<Element>;
+  typename FormatOf<V>::Bits* data;
+
+  PN_FUNCTION V operator[](int i) const { return load<FormatOf<V>, kRowParts>(data + i * V::kLanes); }
+  PN_FUNCTION void set(int i, V value) const { store<FormatOf<V>>(data + i * V::kLanes, value); }
+  PN_FUNCTION void prefetch(int i) const { prefetch_beyond(data + i * V::kLanes); }
+};
+
+// It converts what has another dtype, and gathers what is not contiguous.
+template <class Element>
+class Strip {
+ public:
+  using V = RowVector<Element>;
+  static constexpr int kLanes = V::kLanes;
+
+  __attribute__((noinline)) void open(const Group& group, const RowLayout& tensor) {
+    if (tensor_) return;
+    tensor_ = &tensor, across_ = group.across, rows_ = group.rows;
+    if (!tensor.data) return;
+    starts_[0] = tensor.start_of(group.first_row);
+    side_by_side_ = across_ ? false : tensor.stride == 1;
+    if (!across_) return;
+    const bool is_dense = tensor.rows.count == group.job.rows;
+    const int64_t step = tensor.stride == 1 ? tensor.length : 1;
+    const bool is_even = is_dense && (tensor.stride == 1 || group.first_row % tensor.stride + rows_ <= tensor.stride);
+    // Lanes without a row of their own repeat the first.
+    for (int lane = 1; lane < kLanes; ++lane) {
+      starts_[lane] = lane >= rows_ ? starts_[0] : is_even ? starts_[0] + lane * step : tensor.start_of(group.first_row + lane);
+    }
+    side_by_side_ = is_even && step == 1 && rows_ == kLanes;
+  }
+
+  bool is_wanted() const { return tensor_->data; }
+
+  // Valid until the next read. Lanes beyond the last class hold `padding`.
+  PN_FUNCTION Span<Element> read(int64_t first, int count, Element padding) {
+    if (!is_direct(first, count) && (first != held_first_ || count > held_count_)) {
+      gather(first, count, padding);
+      held_first_ = first, held_count_ = count;
+    }
+    return span(first, count);
+  }
+
+  // The tensor's own memory where that will do, and otherwise a buffer that `flush` writes out.
+  PN_FUNCTION Span<Element> span(int64_t first, int count) {
+    using Bits = typename FormatOf<V>::Bits;
+    return {is_direct(first, count) ? reinterpret_cast<Bits*>(tensor_->data) + start_of(first) : reinterpret_cast<Bits*>(buffer_)};
+  }
+  PN_FUNCTION void flush(int64_t first, int count) {
+    if (is_wanted() && !is_direct(first, count)) scatter(first, count);
+  }
+
+ private:
+  static constexpr int kDtype = kIsSingle<V> ? PN_FLOAT32 : PN_FLOAT64;
+
+  PN_FUNCTION bool is_direct(int64_t first, int count) const {
+    return is_wanted() && !across_ && tensor_->dtype == kDtype && contiguous_steps(first, count) == count;
+  }
+  // How many steps of a chunk, from its start, each have their lanes side by side in memory.
+  PN_FUNCTION int contiguous_steps(int64_t first, int count) const {
+    if (!side_by_side_) return 0;
+    return across_ ? count : int(std::min<int64_t>(count, tensor_->length / kLanes - first));
+  }
+  PN_FUNCTION int64_t start_of(int64_t step) const {
+    return starts_[0] + step * (across_ ? 1 : kLanes) * tensor_->stride;
+  }
+
+  template <class Visit>
+  PN_FUNCTION void with_format(Visit visit) {
+    if (tensor_->dtype == PN_FLOAT16) return visit(Float16());
+    if (tensor_->dtype == PN_BFLOAT16) return visit(BFloat16());
+    if (kIsSingle<V> || tensor_->dtype == PN_FLOAT32) return visit(Float32());
+    visit(FormatOf<V>());
+  }
+
+  // Calls visit(step, lane, offset) for the elements of the steps from `begin` to `end` of a chunk.
+  template <class Visit>
+  PN_FUNCTION void each_element(int64_t first, int begin, int end, int rows, Visit visit) const {
+    const int64_t stride = tensor_->stride;
+    if (across_) {
+      for (int lane = 0; lane < rows; ++lane) {
+        int64_t offset = starts_[lane] + (first + begin) * stride;
+        for (int i = begin; i < end; ++i, offset += stride) visit(i, lane, offset);
+      }
+      return;
+    }
+    for (int i = begin; i < end; ++i) {
+      const int64_t start = start_of(first + i), lanes = std::min<int64_t>(kLanes, tensor_->length - (first + i) * kLanes);
+      for (int lane = 0; lane < lanes; ++lane) visit(i, lane, start + lane * stride);
+    }
+  }
+
+  template <class F>
+  static PN_FUNCTION V widened(const typename F::Bits* from) {
+    if constexpr (std::is_same_v<Wide<F>, Element>) {
+      return load<F, kRowParts>(from);
+    } else {
+      Element lanes[kLanes];
+      for (int i = 0; i < kLanes; ++i) lanes[i] = widen<F>(from[i]);
+      return Span<Element>{reinterpret_cast<uint64_t*>(lanes)}[0];
+    }
+  }
+  template <class F>
+  static PN_FUNCTION void narrowed(typename F::Bits* to, const V& value) {
+    if constexpr (std::is_same_v<Wide<F>, Element>) {
+      store<F>(to, value);
+    } else {
+      for (int i = 0; i < kLanes; ++i) to[i] = narrow<F>(float(value[i]));
+    }
+  }
+
+  // Scattered elements are all collected before any is loaded, which would have to wait for them.
+  __attribute__((noinline)) void gather(int64_t first, int count, Element padding) {
+    with_format([&](auto format) {
+      using F = decltype(format);
+      const auto* const data = reinterpret_cast<const typename F::Bits*>(tensor_->data);
+      const int whole = contiguous_steps(first, count);
+      const int64_t step = start_of(1) - start_of(0);
+      const auto* from = data + start_of(first);
+      for (int i = 0; i < whole; ++i, from += step) {
+        across_ ? __builtin_prefetch(from + 4 * kLanes) : prefetch_beyond(from);
+        buffer_[i] = widened<F>(from);
+      }
+      if (whole == count) return;
+      typename F::Bits lanes[kChunk][kLanes];
+      std::fill_n(lanes[count - 1], kLanes, narrow<F>(Wide<F>(padding)));
+      each_element(first, whole, count, kLanes, [&](int i, int lane, int64_t at) { lanes[i][lane] = data[at]; });
+      for (int i = whole; i < count; ++i) buffer_[i] = widened<F>(lanes[i]);
+    });
+  }
+
+  __attribute__((noinline)) void scatter(int64_t first, int count) {
+    with_format([&](auto format) {
+      using F = decltype(format);
+      auto* const data = reinterpret_cast<typename F::Bits*>(tensor_->data);
+      const int whole = contiguous_steps(first, count);
+      const int64_t step = start_of(1) - start_of(0);
+      auto* to = data + start_of(first);
+      for (int i = 0; i < whole; ++i, to += step) {
+        across_ ? __builtin_prefetch(to + 4 * kLanes) : prefetch_beyond(to);
+        narrowed<F>(to, buffer_[i]);
+      }
+      typename F::Bits lanes[kChunk][kLanes];
+      for (int i = whole; i < count; ++i) narrowed<F>(lanes[i], buffer_[i]);
+      each_element(first, whole, count, rows_, [&](int i, int lane, int64_t at) { data[at] = lanes[i][lane]; });
+    });
+  }
+
+  const RowLayout* tensor_ = nullptr;
+  bool across_, side_by_side_;
+  int rows_, held_count_ = 0;
+  int64_t starts_[kLanes], held_first_ = 0;
+  V buffer_[kChunk];
+};
+
+}  // namespace
+}  // namespace pn

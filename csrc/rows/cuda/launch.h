@@ -1,0 +1,29 @@
+// The kernels of rows, as their scheduler sees them.
+#pragma once
+
+#include "cuda/launch.h"
+#include "rows/job.h"
+
+namespace pn {
+
+constexpr int kWarp = 32;
+// A thread adds its tiles up one after another, which float can bear for rows up to this long.
+constexpr int64_t kMostClassesInFloat = 1 << 19;
+// A multiple of what a block takes at a time, in every kernel.
+constexpr int64_t kStretchUnit = 32 * kThreadsPerBlock;
+
+struct RowArguments {
+  RowJob job;
+  int team_bits;  // a team is a thread, a warp or a block: 2^team_bits threads
+  // A backward pass that needs no reduction cuts a row into stretches, each with a team of its own.
+  uint32_t stretches, stretch_length;
+  uint8_t* needs_double;  // for each row, as the kernel in float has found; null if none has run
+};
+
+// Each is in a file of its own. `loads` is for a backward pass that is given summaries.
+Kernel<RowArguments> float16_rows(int op, int order, bool loads);
+Kernel<RowArguments> bfloat16_rows(int op, int order, bool loads);
+Kernel<RowArguments> float32_rows(int op, int order, bool loads);
+Kernel<RowArguments> rows_in_double(int op);
+
+}  // namespace pn

@@ -1,0 +1,159 @@
+// A thread's share of a row, a tile at a time: in packs for float, and plainly for double.
+#pragma once
+
+#include "cuda/packs.h"
+#include "rows/elements.h"
+#include "rows/math/team.h"
+
+namespace pn {
+namespace {
+
+template <class T, int kCount>
+struct Tile {
+  static constexpr int kCapacity = kCount;
+  T of[PN_MAX_INPUTS][kCount];
+
+  template <class Visit>
+  PN_FUNCTION void each(Visit visit) const {
+    PN_EACH(i, kCount) visit(i);
+  }
+  PN_FUNCTION Inputs<T> operator[](int i) const {
+    return {of[kP][i], of[kQ][i], of[kG][i], of[kAtP][i], of[kAtQ][i]};
+  }
+};
+
+// One tensor's row, of format F or else float32. A tile is kCount / kLanes runs of kLanes classes,
+// `step` apart. Classes are counted so that the runs of p are aligned, and so may start below 0.
+template <class F>
+class Packs {
+ public:
+  using Number = float;
+  using Index = int32_t;
+  using Bits = typename F::Bits;
+  static constexpr int kLanes = kWidestAccess / sizeof(Bits);
+  static constexpr bool kAreHalves = sizeof(Bits) == 2;
+  // Enough bytes in flight to keep the memory busy, and enough classes to pay for a merge.
+  template <int kReads, bool kReduces>
+  static constexpr int kCount = !kReduces ? 2 * kLanes : kReads == kOfP ? 4 * kLanes : 16;
+
+  static PN_FUNCTION int skew_of(const RowLayout& p, int64_t row) {
+    const uintptr_t start = uintptr_t(p.data) / sizeof(Bits) + p.start_of(row);
+    return p.stride == 1 ? int(start % kLanes) : 0;
+  }
+
+  // Of the operands, only kMayBeWide tensors can be float32 beside a half type.
+  PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int skew, bool may_be_wide) {
+    is_wide_ = kAreHalves && may_be_wide && tensor.dtype == PN_FLOAT32;
+    const int size = is_wide_ ? 4 : sizeof(Bits);
+    data_ = tensor.data ? tensor.data + tensor.start_of(row) * size : nullptr;
+    stride_ = tensor.stride, length_ = uint32_t(tensor.length);
+    const bool has_packs = stride_ == 1 && (uintptr_t(data_) - skew * size) % kWidestAccess == 0;
+    packs_end_ = has_packs && length_ >= kLanes ? length_ - (kLanes - 1) : 0;
+  }
+
+  // As it is loaded. Nothing waits for it until `unpack`.
+  template <int kCount>
+  struct Raw {
+    Pack<Bits, kLanes> packs[kCount / kLanes];
+  };
+  template <int kCount>
+  PN_FUNCTION void fetch(Index first, Index step, Raw<kCount>& raw) const {
+    PN_EACH(k, kCount / kLanes) raw.packs[k] = run<Bits>(first + k * step, F::kSign | F::kTop);
+  }
+  template <int kCount>
+  static PN_FUNCTION void unpack(const Raw<kCount>& raw, float (&values)[kCount]) {
+    PN_EACH(i, kCount) values[i] = widen_quickly<F>(raw.packs[i / kLanes][i % kLanes]);
+  }
+
+  template <int kCount>
+  PN_FUNCTION void read_gradient(Index first, Index step, float (&values)[kCount]) const {
+    if (is_wide_) {
+      PN_EACH(k, kCount / kLanes) {
+        const auto pack = run<uint32_t>(first + k * step, 0);
+        PN_EACH(i, kLanes) values[k * kLanes + i] = from_bits<float>(pack[i]);
+      }
+    } else {
+      Raw<kCount> raw;
+      PN_EACH(k, kCount / kLanes) raw.packs[k] = run<Bits>(first + k * step, 0);
+      unpack(raw, values);
+    }
+  }
+
+  PN_FUNCTION bool is_wanted() const { return data_; }
+  template <class Value>
+  PN_FUNCTION void write(Index first, Value value) const {
+    float values[kLanes];
+    PN_EACH(i, kLanes) values[i] = value(i);
+    is_wide_ ? store(first, narrow_pack<Float32>(values)) : store(first, narrow_pack<F>(values));
+  }
+
+ private:
+  template <class Element, class P = Pack<Element, kLanes>>
+  PN_FUNCTION P run(Index first, Element padding) const {
+    const auto* const data = reinterpret_cast<const Element*>(data_);
+    if (uint32_t(first) < packs_end_) return load(reinterpret_cast<const P*>(data + first));
+    return P::of([&](int i) { return uint32_t(first + i) < length_ ? data[(first + i) * stride_] : padding; });
+  }
+  template <class Element>
+  PN_FUNCTION void store(Index first, const Pack<Element, kLanes>& pack) const {
+    auto* const data = reinterpret_cast<Element*>(data_);
+    if (uint32_t(first) < packs_end_) {
+      *reinterpret_cast<Pack<Element, kLanes>*>(data + first) = pack;
+    } else {
+      PN_EACH(i, kLanes) if (uint32_t(first + i) < length_) data[(first + i) * stride_] = pack[i];
+    }
+  }
+
+  char* data_;
+  int64_t stride_;
+  uint32_t length_, packs_end_;
+  bool is_wide_;
+};
+
+// The same for any dtype, with runs of one class.
+class Doubles {
+ public:
+  using Number = double;
+  using Index = int64_t;
+  static constexpr int kLanes = 1;
+  static constexpr bool kAreHalves = false;
+  template <int kReads, bool kReduces>
+  static constexpr int kCount = kReduces && kReads == kOfP ? 4 : 1;
+
+  static PN_FUNCTION int skew_of(const RowLayout&, int64_t) { return 0; }
+  PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int, bool) {
+    tensor_ = &tensor, start_ = tensor.data ? tensor.start_of(row) : 0;
+  }
+
+  template <int kCount>
+  using Raw = Numbers<double, kCount>;
+  template <int kCount>
+  PN_FUNCTION void fetch(Index first, Index step, Raw<kCount>& raw) const {
+    PN_EACH(k, kCount) raw[k] = at(first + k * step, -infinity<double>());
+  }
+  template <int kCount>
+  static PN_FUNCTION void unpack(const Raw<kCount>& raw, double (&values)[kCount]) {
+    PN_EACH(k, kCount) values[k] = raw[k];
+  }
+  template <int kCount>
+  PN_FUNCTION void read_gradient(Index first, Index step, double (&values)[kCount]) const {
+    PN_EACH(k, kCount) values[k] = at(first + k * step, 0);
+  }
+
+  PN_FUNCTION bool is_wanted() const { return tensor_->data; }
+  template <class Value>
+  PN_FUNCTION void write(Index index, Value value) const {
+    if (index < tensor_->length) set_element(*tensor_, start_ + index * tensor_->stride, value(0));
+  }
+
+ private:
+  PN_FUNCTION double at(Index index, double padding) const {
+    return index < tensor_->length ? element_of(*tensor_, start_ + index * tensor_->stride) : padding;
+  }
+
+  const RowLayout* tensor_;
+  int64_t start_;
+};
+
+}  // namespace
+}  // namespace pn

@@ -1,0 +1,154 @@
+// A call of a function of rows, as the CPU's loops and the GPU's threads both see it.
+#pragma once
+
+#include <algorithm>
+
+#include "common/plan.h"
+
+namespace pn {
+
+// The tensors of a call, by their places in pn_rows_call.
+enum RowInput { kP, kQ, kG, kAtP, kAtQ };
+enum RowOutput { kValue = 0, kTowardP = 0, kTowardQ, kTowardG };
+
+// Where a tensor keeps each row.
+struct RowLayout {
+  char* data;
+  int dtype;
+  Layout rows;             // as if each row had one element
+  int64_t length, stride;  // of a row, and from one of its elements to the next
+
+  PN_FUNCTION int64_t start_of(int64_t row) const {
+    const int64_t index = rows.offset(row);
+    if (stride == 1) return index * length;
+    const int64_t outer = index / stride;
+    return outer * length * stride + (index - outer * stride);
+  }
+};
+
+// The temperature, as factors for differences of logits. Logits are first multiplied by `shrink`,
+// so that no difference overflows, and their differences by `boost`. Both are powers of two, and
+// are used for doubles alone. What is left to do is a product with `inverse`.
+template <class Number>
+struct Temperature {
+  Number shrink, boost, inverse;
+  Number octaves, octaves_error;  // `inverse` over log 2; half of that for a double
+  Number floor;                   // the difference at which a weight becomes 0
+};
+
+struct RowJob {
+  int op, order;
+  int64_t rows, classes;
+  int64_t neighbours;  // how many rows lie between two classes of one
+  bool tries_float;    // or goes straight to double
+  bool with_entropy;
+  int64_t ignore_index;
+  double weight, other_weight;  // of p and of q, in JS
+  double limit;                 // from which a result rounds to infinity
+  Temperature<float> for_float;
+  Temperature<double> for_double;
+  RowLayout inputs[PN_MAX_INPUTS], labels, outputs[PN_MAX_CALLS];
+  double* summaries;
+};
+
+namespace {
+
+inline Temperature<double> temperature_for_double(double t) {
+  constexpr double kLog2E = 0x1.71547652b82fep0, kLog2EError = 0x1.777d0ffda0d24p-56;
+  const bool is_tiny = t < 0x1p-500;
+  const double shrink = is_tiny ? 1 : 0.125, boost = is_tiny ? 0x1p400 : t > 0x1p500 ? 0x1p-400 : 1;
+  const double rest = t * boost * shrink, inverse = 1 / rest, octaves = inverse * kLog2E;
+  const double error = fma(inverse, kLog2E, -octaves) + inverse * kLog2EError +
+                       fma(-inverse, rest, 1) * octaves;
+  return {shrink, boost, inverse, octaves / 2, error / 2, -2 * (1023 + 32) / octaves};
+}
+
+inline Temperature<float> temperature_for_float(double t) {
+  const double octaves = 0x1.71547652b82fep0 / t;
+  return {1, 1, float(1 / t), float(octaves), float(octaves - float(octaves)), float(-127 / octaves)};
+}
+
+// `axis` counts from the innermost, and `extents` has 1 there.
+inline bool lay_out_rows(const pn_typed_tensor& typed, int axis, int64_t length,
+                         const int64_t* extents, int rank, RowLayout& layout) {
+  const pn_tensor& tensor = typed.tensor;
+  if (tensor.rank > rank || tensor.rank <= axis || extent_of(tensor, axis) != length) return false;
+  int64_t shape[PN_MAX_RANK];
+  std::copy_n(tensor.shape, tensor.rank, shape);
+  shape[tensor.rank - 1 - axis] = 1;
+  layout = {static_cast<char*>(tensor.data), typed.dtype, {}, length, 1};
+  for (int inner = 0; inner < axis; ++inner) layout.stride *= extent_of(tensor, inner);
+  return lay_out({nullptr, shape, tensor.rank}, extents, rank, layout.rows);
+}
+
+inline void set_options(const pn_rows_call& call, RowJob& job) {
+  const double t = call.temperature;
+  const bool is_moderate = t >= 0x1p-8 && t <= 0x1p8;
+  job.op = call.op, job.order = call.order, job.summaries = call.summaries;
+  job.with_entropy = call.op == PN_OP_entropy_from_logits || call.with_entropy;
+  job.ignore_index = call.ignore_index;
+  job.weight = call.weight, job.other_weight = 1 - call.weight;
+  job.limit = call.result_dtype == PN_FLOAT16    ? 65520
+              : call.result_dtype == PN_BFLOAT16 ? 0x1.ffp127
+              : call.result_dtype == PN_FLOAT32  ? 0x1.ffffffp127
+                                                 : INFINITY;
+  job.tries_float = call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
+                    (call.op != PN_OP_js_from_logits || std::min(job.weight, job.other_weight) >= 0.01);
+  job.for_float = temperature_for_float(is_moderate ? t : 1);
+  job.for_double = temperature_for_double(t);
+}
+
+// Returns null, or what is wrong with the call.
+inline const char* make_job(const pn_rows_call& call, RowJob& job) {
+  const pn_tensor &p = call.inputs[kP].tensor, &q = call.inputs[kQ].tensor;
+  const int axis = -1 - call.axis, rank = std::max(p.rank, q.rank), dtype = call.inputs[kP].dtype;
+  const int result = call.result_dtype;
+  if (call.op < 0 || call.op >= PN_ROW_OP_COUNT) return "no such function";
+  if (dtype > PN_FLOAT64 || result > PN_FLOAT64) return "no kernel for this dtype";
+  if (result != dtype && result < std::max<int>(dtype, PN_FLOAT32)) return "the result is too narrow";
+  if (!(call.temperature > 0 && call.temperature < INFINITY)) return "the temperature is out of range";
+  if (rank > PN_MAX_RANK) return "too many dimensions";
+  if (axis < 0 || axis >= std::min(p.rank, q.rank)) return "an operand lacks the class axis";
+  job = {};
+  set_options(call, job);
+  job.classes = extent_of(p, axis);
+  if (job.classes != extent_of(q, axis)) return "the operands differ in their number of classes";
+  if (job.classes == 0) return call.op == PN_OP_log_softmax ? nullptr : "the class axis is empty";
+
+  int64_t extents[PN_MAX_RANK];
+  job.rows = job.neighbours = 1;
+  for (int i = 0; i < rank; ++i) {
+    extents[i] = i == axis ? 1 : extent_of(p, i) == 1 ? extent_of(q, i) : extent_of(p, i);
+    job.rows *= extents[i];
+    if (i < axis) job.neighbours *= extents[i];
+  }
+  const auto fits = [&](const pn_typed_tensor& tensor, int64_t length, RowLayout& layout) {
+    return lay_out_rows(tensor, axis, length, extents, rank, layout);
+  };
+
+  int64_t results = call.op == PN_OP_log_softmax ? job.classes : 1;
+  if (call.op == PN_OP_log_prob_from_logits) {
+    if (call.labels.dtype != PN_INT32 && call.labels.dtype != PN_INT64) return "labels must be integers";
+    if (!fits(call.labels, extent_of(call.labels.tensor, axis), job.labels) || job.labels.rows.count != job.rows) {
+      return "the shape of the labels does not fit";
+    }
+    results = job.labels.length + job.with_entropy;
+  }
+  for (int i = 0; i < (call.order < 2 ? 2 + call.order : PN_MAX_INPUTS); ++i) {
+    if (call.inputs[i].dtype != (i == kG ? result : dtype)) return "the tensors differ in dtype";
+    if (!fits(call.inputs[i], i == kG ? results : job.classes, job.inputs[i])) {
+      return "shapes do not broadcast";
+    }
+  }
+  for (int i = 0; i < PN_MAX_CALLS; ++i) {
+    if (!call.outputs[i].tensor.data) continue;
+    const int64_t length = call.order == 0 || i == kTowardG ? results : job.classes;
+    if (!fits(call.outputs[i], length, job.outputs[i]) || job.outputs[i].rows.count != job.rows) {
+      return "wrong shape of output";
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace pn

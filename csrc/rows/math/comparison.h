@@ -1,0 +1,268 @@
+// What KL and JS share. They keep a small relative error also where the two rows nearly agree.
+//
+// All rests on D = log Q - log P = u - c. Here u is the scaled difference of a class's two logits,
+// less that of one class, the pivot, and is found without rounding the logits. c belongs to the
+// row, and where it is small its error is relative too. Then
+//
+//   Q - P = P expm1(D)        KL = sum of P (e^D - 1 - D)
+//
+// Where D is large, little cancels, and these are taken from the weights themselves.
+#pragma once
+
+#include "rows/math/second_order.h"
+#include "scalar/log_ratio.h"
+
+namespace pn {
+namespace {
+
+// (q - p) - pivot, of shrunk logits, and boosted. Beside an infinity it is kFar.
+template <class T>
+PN_FUNCTION T beyond(const Scale<T>& scale, T q, T p, Pair<T> pivot) {
+  const Pair<T> u = exact_sum(q, -p);
+  const T result = lowest(scale.boosted((u.hi - pivot.hi) + (u.lo - pivot.lo)), T(kFar<T>));
+  return kIsSingle<T> ? result : highest(result, T(-kFar<T>));
+}
+
+template <class T>
+PN_FUNCTION T log_of_quotient(T a, T b) {
+  const Pair<T> log = log_of(ratio_of_normal(a, b));
+  return log.hi + log.lo;
+}
+
+template <class T>
+struct Comparison {
+  T top_p, top_q;
+  Pair<T> pivot;
+  T c, reach;        // D is used up to a size of `reach` times kReach
+  T ratio, inverse;  // q's weights times `ratio` are on the scale of p's, which `inverse` makes P
+
+  struct Class {
+    Weight<T> p;
+    T q;     // on the scale of p's weights
+    T u, d;  // u is not yet scaled
+  };
+  PN_FUNCTION Class at(const Scale<T>& scale, T p, T q) const {
+    const T u = beyond(scale, q, p, pivot);
+    return {scale.template weigh<Care::kLittle>(p, top_p),
+            scale.template weigh<Care::kLittle>(q, top_q).value * ratio, u, scale.scaled(u) - c};
+  }
+  template <bool kWide>
+  PN_FUNCTION auto is_near(const Class& at) const {
+    return magnitude(at.d) < reach * kReach<kWide>;
+  }
+  // Q - P, on the scale of p's weights.
+  template <bool kWide>
+  PN_FUNCTION T difference(const Class& at) const {
+    return select(is_near<kWide>(at), at.p.value * (at.d + bend<kWide>(at.d)), at.q - at.p.value);
+  }
+};
+
+// slopes(state, scale, g, p, q) gives the Slopes of a class.
+template <class Team, class State, class SlopesOf, class T = typename Team::Number>
+PN_FUNCTION auto store_gradients(Team& team, const State& state, SlopesOf slopes) {
+  const T g = team.read(kG, 0);
+  const Scale<T> scale(team.job);
+  const Overrule<T> overrule(state.kind, g == 0);
+  const T factor = scale.divided(g);  // which in double may overflow
+  const auto finish = [=](T slope) PN_INLINED {
+    return overrule(kIsSingle<T> ? slope * factor : scale.divided(slope * g));
+  };
+  team.template map<kOfBoth, 2>([=](Inputs<T> in) PN_INLINED {
+    const Slopes<T> s = slopes(state, scale, g, in.p, in.q);
+    return Numbers<T, 2>{finish(s.toward_p), finish(s.toward_q)};
+  });
+  return is_tame(g);
+}
+
+template <class Team, class State, class SlopesOf, class T = typename Team::Number>
+PN_FUNCTION void store_second_order(Team& team, const State& state, SlopesOf slopes) {
+  const T g = team.read(kG, 0);
+  const Scale<T> scale(team.job);
+  const Changed<T> changed = change_gradients<true>(
+      team, Overrule<T>(state.kind, g == 0), [=](T p, T q) PN_INLINED { return slopes(state, scale, g, p, q); });
+  const Overrule<T> for_g(state.kind, changed.p.size + changed.q.size == 0);
+  team.write(kTowardG, 0, for_g(changed.value));
+}
+
+// In float, one reading does: Welford's running variance, carried over to exponentials. With v as
+// u less its mean under P, KL = log1p(mean of e^v - 1 - v), and no term is negative.
+template <class T, bool kWide>
+struct GapSummariser {
+  struct Summary {
+    T top_p, top_q;
+    T sum_p, sum_q;  // of the weights
+    T q_at_top;      // where p is highest. That class is the pivot
+    T mean;          // of u, not yet scaled
+    T excess;        // the sum of p's weights times e^v - 1 - v
+    T least, most;   // of q - p
+    T slack;  // the most weight times mean of any part, which tells what rounding a mean has cost
+
+    PN_FUNCTION Pair<T> pivot() const { return exact_sum(q_at_top, -top_p); }
+    // The logarithm of what turns q's weights into p's times e^v, not yet scaled.
+    PN_FUNCTION T lead() const { return (top_q - q_at_top) - mean; }
+  };
+  static constexpr int kLongestTile = 32;
+
+  Scale<T> scale;
+
+  PN_FUNCTION Summary empty() const {
+    return {kLowest<T>, kLowest<T>, 0, 0, kLowest<T>, 0, 0, kFar<T>, -kFar<T>, 0};
+  }
+  PN_FUNCTION T weight(T logit, T top) const {
+    return scale.template weigh<Care::kLittle>(logit, top).value;
+  }
+  static PN_FUNCTION T mean_of(T moment, T sum) {
+    return moment * ordinary_reciprocal(highest(sum, T(1)));
+  }
+
+  template <class Tile>
+  PN_FUNCTION Summary of(const Tile& tile) const {
+    Summary s = empty();
+    tile.each([&](int i) PN_INLINED {
+      s.q_at_top = pick(tile[i].p > s.top_p, tile[i].q, s.q_at_top);
+      s.top_p = highest(tile[i].p, s.top_p), s.top_q = highest(tile[i].q, s.top_q);
+    });
+    const Pair<T> pivot = s.pivot();
+    T w[Tile::kCapacity], f[Tile::kCapacity], u[Tile::kCapacity], moment = 0;
+    // Each of these loops is short enough for a CPU to keep its vectors in registers.
+    tile.each([&](int i) PN_INLINED { s.sum_p = s.sum_p + (w[i] = weight(tile[i].p, s.top_p)); });
+    tile.each([&](int i) PN_INLINED {
+      const T difference = tile[i].q - tile[i].p;
+      s.least = lowest(difference, s.least), s.most = highest(difference, s.most);
+      moment = fused(w[i], u[i] = beyond(scale, tile[i].q, tile[i].p, pivot), moment);
+    });
+    s.mean = mean_of(moment, s.sum_p), s.slack = magnitude(moment);
+    tile.each([&](int i) PN_INLINED { s.sum_q = s.sum_q + (f[i] = weight(tile[i].q, s.top_q)); });
+    const T lift = scale.exponential(s.lead()), shift = -scale.scaled(s.mean), one = scale.scaled(T(1));
+    tile.each([&](int i) PN_INLINED {
+      const T v = fused(u[i], one, shift), far = fused(-w[i], v, fused(f[i], lift, -w[i]));
+      s.excess = s.excess + select(magnitude(v) < kReach<kWide>, w[i] * bend<kWide>(v), far);
+    });
+    return s;
+  }
+
+  PN_FUNCTION Summary merge(const Summary& a, const Summary& b) const {
+    const auto a_leads = a.top_p >= b.top_p;
+    const auto high = [&](T of_a, T of_b) PN_INLINED { return pick(a_leads, of_a, of_b); };
+    Summary s;
+    s.top_p = high(a.top_p, b.top_p), s.q_at_top = high(a.q_at_top, b.q_at_top);
+    s.top_q = highest(a.top_q, b.top_q);
+    s.least = lowest(a.least, b.least), s.most = highest(a.most, b.most);
+
+    // Each part is like one class at its mean, which brings its own excess along.
+    const T low_p = high(b.top_p, a.top_p), shrinking = weight(low_p, s.top_p);
+    const T shrinking_q = weight(lowest(a.top_q, b.top_q), s.top_q);
+    const T f_a = a.sum_q * pick(a.top_q >= b.top_q, T(1), shrinking_q);
+    const T f_b = b.sum_q * pick(a.top_q >= b.top_q, shrinking_q, T(1));
+    const T apart = beyond(scale, high(b.q_at_top, a.q_at_top), low_p, s.pivot());
+    const auto tamed = [](T mean) PN_INLINED { return highest(lowest(mean, T(kFar<T>)), T(-kFar<T>)); };
+    const T w[] = {high(a.sum_p, b.sum_p), high(b.sum_p, a.sum_p) * shrinking};
+    const T f[] = {high(f_a, f_b), high(f_b, f_a)};
+    const T u[] = {high(a.mean, b.mean), tamed(apart + high(b.mean, a.mean))};
+    const T excess[] = {high(a.excess, b.excess), high(b.excess, a.excess) * shrinking};
+
+    s.sum_p = w[0] + w[1], s.sum_q = f_a + f_b, s.excess = 0;
+    s.mean = u[0] + mean_of(w[1] * (u[1] - u[0]), s.sum_p);
+    s.slack = highest(high(b.slack, a.slack) * shrinking,
+                      highest(magnitude(s.mean) * s.sum_p, high(a.slack, b.slack)));
+    const T lift = scale.exponential(s.lead());
+    unrolled<2>([&](int i) PN_INLINED {
+      const T v = scale.scaled(u[i] - s.mean), bent = bend<kWide>(v);
+      const auto is_near = all(magnitude(v) < kReach<kWide>, excess[i] < w[i] * 16);
+      s.excess = s.excess + select(is_near, fused(excess[i], (1 + v) + bent, w[i] * bent),
+                                   fused(-w[i], v, fused(f[i], lift, -w[i])));
+    });
+    return s;
+  }
+};
+
+template <class T>
+struct QuickComparison {
+  Comparison<T> comparison;  // about p's top class
+  T kl, mean;
+  decltype(T() == T()) has_sums, has_kl, is_same;  // which are sound; the last: the rows are equal
+
+  template <class Team>
+  static PN_FUNCTION QuickComparison of(Team& team) {
+    const Scale<T> scale(team.job);
+    // The gaps of half types are seldom rounded, which leaves room for their errors to grow.
+    const auto s = team.template reduce<kOfBoth>(GapSummariser<T, !Team::kReadsHalves>{scale});
+    const T inverse = 1 / s.sum_p, mean = scale.scaled(s.mean);
+    const T kl = pick(s.excess < kFar<T>, log1p_of(s.excess * inverse),
+                      scale.scaled(s.lead()) + log_of_quotient(s.sum_q, s.sum_p));
+
+    const auto has_sums = all(s.sum_p >= 1, s.sum_q >= 1, magnitude(s.top_p) < kFar<T>, magnitude(s.top_q) < kFar<T>);
+    const auto is_same = all(s.least == s.most, kl == 0);
+    // Float fails where very improbable classes are all that counts, where one of them lies so far
+    // below in q that v - KL cancels, and where a pivot lay far from its mean.
+    const T spread = scale.scaled((s.pivot().hi - s.least) + s.mean);
+    const auto has_kl = all(has_sums, any(is_same, kl >= T(1e-15)), kl < T(1e15), spread <= 128 * (1 + kl),
+                            scale.scaled(s.slack * inverse) <= fused(kl, T(16), T(16)));
+    const Comparison<T> comparison = {s.top_p, s.top_q, s.pivot(), mean + kl, pick(kl < 1, T(1), T(0)), s.sum_p / s.sum_q, inverse};
+    return {comparison, kl, s.mean, has_sums, has_kl, is_same};
+  }
+};
+
+// In double the tops are found first, so that every sum has its pivot from the start.
+template <class T>
+struct PeakSummariser {
+  struct Summary {
+    T top_p, q_at_top, top_q, p_at_top;
+    T p_where_q_masks;  // the highest
+    T nan;              // NaN if any logit is
+  };
+  static constexpr int kLongestTile = 32;
+
+  Scale<T> scale;
+
+  PN_FUNCTION Summary empty() const {
+    const T none = -infinity<T>();
+    return {none, none, none, none, none, 0};
+  }
+  template <class Tile>
+  PN_FUNCTION Summary of(const Tile& tile) const {
+    Summary s = empty();
+    tile.each([&](int i) PN_INLINED {
+      const T p = scale.shrunk(tile[i].p), q = scale.shrunk(tile[i].q), none = -infinity<T>();
+      s = merge(s, {p, q, q, p, pick(q == none, p, none), zero_where(all(p == p, q == q), not_a_number<T>())});
+    });
+    return s;
+  }
+  PN_FUNCTION Summary merge(const Summary& a, const Summary& b) const {
+    return {highest(b.top_p, a.top_p), pick(b.top_p > a.top_p, b.q_at_top, a.q_at_top),
+            highest(b.top_q, a.top_q), pick(b.top_q > a.top_q, b.p_at_top, a.p_at_top),
+            highest(b.p_where_q_masks, a.p_where_q_masks), a.nan + b.nan};
+  }
+};
+
+template <class T>
+struct CarefulComparison {
+  Comparison<T> comparison;  // about p's top class if q is near its own top there, else about both tops
+  typename PeakSummariser<T>::Summary peaks;
+  decltype(T() == T()) is_defined, is_about_top;
+
+  template <class Team>
+  static PN_FUNCTION CarefulComparison of(Team& team) {
+    const Scale<T> scale(team.job);
+    const auto peaks = team.template reduce<kOfBoth>(PeakSummariser<T>{scale});
+    const auto is_about_top = scale.scaled(scale.boosted(peaks.top_q - peaks.q_at_top)) <= 1;
+    const T q_at_pivot = pick(is_about_top, peaks.q_at_top, peaks.top_q);
+    const T lift = kWeightOfTop<T> / scale.template weigh<Care::kGreat>(q_at_pivot, peaks.top_q).value;
+
+    // With c = 0, the differences add up to p's sum times expm1 of the true c.
+    Comparison<T> c = {peaks.top_p, peaks.top_q, exact_sum(q_at_pivot, -peaks.top_p), 0, 1, lift, 0};
+    const Numbers<T, 3> s = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
+      const auto at = c.at(scale, scale.shrunk(in.p), scale.shrunk(in.q));
+      return Numbers<T, 3>{at.p.value, at.q, c.template difference<false>(at)};
+    });
+    const T far = log_of_quotient(s[1], s[0]);
+    c.inverse = 1 / s[0];
+    c.c = pick(magnitude(far) < T(0.25), log1p_of(s[2] * c.inverse), far);
+    c.ratio = s[0] / s[1] * lift;
+    const T tops = larger(magnitude(peaks.top_p), magnitude(peaks.top_q));
+    return {c, peaks, all(peaks.nan == 0, tops < infinity<T>()), is_about_top};
+  }
+};
+
+}  // namespace
+}  // namespace pn

@@ -1,0 +1,121 @@
+// The mathematics in this folder knows no device and does no I/O. It asks a *team* for these:
+// the lanes of a CPU's vector (rows/cpu/team.h), or some threads of a GPU (rows/cuda/team.h).
+//
+//   Number                     float or double, or a Vector of them. A number that belongs to a row
+//                              is the same for the whole team, or has a lane for each row.
+//   reduce<kReads>(summariser) the summary of a row. A summariser has `of(tile)` for a few classes
+//                              in registers, `merge(a, b)` and `empty()`.
+//   map<kReads, kWrites>(f)    stores f(Inputs) for each class
+//   read(input, index), write(output, index, number)   one element of each row of a reduced tensor
+//   load<State>(), save(state) what the forward pass keeps of a row for the backward pass
+//   each_row(state, f), of_each_row(f)   plain code for one row's labels, which is given a `Row`
+//
+// kReads has a bit for each RowInput. Classes beyond a row's end are masked, and have no gradient.
+//
+// Every function is first tried in float. A row for which float cannot keep the bounds says so, and
+// is done again in double, where nothing is left to chance.
+#pragma once
+
+#include "rows/job.h"
+
+#ifdef __CUDACC__
+#define PN_INLINED
+#define PN_OUTLINED
+#else
+#define PN_INLINED __attribute__((always_inline))
+#define PN_OUTLINED __attribute__((noinline))
+#endif
+
+namespace pn {
+namespace {
+
+constexpr int kOfP = 1 << kP, kOfBoth = kOfP | 1 << kQ;
+
+template <class T>
+struct Inputs {
+  T p, q, g, at_p, at_q;
+};
+
+template <class T, int kCount>
+struct Numbers {
+  T each[kCount];
+  PN_FUNCTION T& operator[](int i) { return each[i]; }
+  PN_FUNCTION const T& operator[](int i) const { return each[i]; }
+};
+
+// Calls visit(i) for each i below kCount, with no loop that would keep an array in memory.
+template <int kCount, class Visit>
+PN_FUNCTION void unrolled(Visit visit) {
+  if constexpr (kCount > 0) unrolled<kCount - 1>(visit), visit(kCount - 1);
+}
+
+// Sums of several terms, with what their merges have lost to rounding.
+template <class T, int kCount, class Terms>
+struct Adder {
+  struct Summary {
+    Numbers<T, kCount> sum, error;
+  };
+  static constexpr int kLongestTile = 16;
+
+  Terms terms;
+
+  PN_FUNCTION Summary empty() const { return {}; }
+  template <class Tile>
+  PN_FUNCTION Summary of(const Tile& tile) const {
+    Summary s = empty();
+    tile.each([&](int i) PN_INLINED {
+      const Numbers<T, kCount> next = terms(tile[i]);
+      unrolled<kCount>([&](int k) PN_INLINED { s.sum[k] = s.sum[k] + next[k]; });
+    });
+    return s;
+  }
+  PN_FUNCTION Summary merge(Summary a, const Summary& b) const {
+    unrolled<kCount>([&](int k) PN_INLINED {
+      const Pair<T> sum = exact_sum(a.sum[k], b.sum[k]);
+      a.sum[k] = sum.hi, a.error[k] = a.error[k] + b.error[k] + sum.lo;
+    });
+    return a;
+  }
+};
+
+template <int kReads, int kCount, class Team, class Terms, class T = typename Team::Number>
+PN_FUNCTION Numbers<T, kCount> sums(Team& team, Terms terms) {
+  auto s = team.template reduce<kReads>(Adder<T, kCount, Terms>{terms});
+  // The error of an infinite sum is NaN.
+  unrolled<kCount>([&](int k) PN_INLINED { s.sum[k] = s.sum[k] + zero_where(is_nan(s.error[k]), s.error[k]); });
+  return s.sum;
+}
+
+// What a function knows of a row after its reductions starts with one of these.
+constexpr int kUndefined = 0;  // it holds NaN or +inf, or only -inf; or float cannot do it
+constexpr int kRegular = 1;
+constexpr int kFlat = 2;  // its value is infinite, and it has no gradient
+
+// Gives a whole row's gradient zeros if no gradient reaches it or it is flat, and NaN if it is
+// undefined. In float, rows are regular, and their slopes are finite.
+template <class T>
+class Overrule {
+ public:
+  using Mask = decltype(T() == T());
+  PN_FUNCTION Overrule(T kind, Mask is_idle)
+      : applies_(any(kind != kRegular, is_idle)),
+        instead_(zero_where(any(kind == kFlat, is_idle), not_a_number<T>())) {}
+
+  PN_FUNCTION T operator()(T gradient) const {
+    if constexpr (kIsSingle<T>) return gradient;
+    return pick(applies_, instead_, gradient);
+  }
+
+ private:
+  Mask applies_;
+  T instead_;
+};
+
+// Whether float can multiply slopes by an incoming gradient of this size.
+template <class T>
+PN_FUNCTION auto is_tame(T incoming) {
+  return magnitude(incoming) < T(1e15);
+}
+
+}  // namespace
+}  // namespace pn

@@ -1,0 +1,155 @@
+// The weights e^((logit - top) / temperature) of a softmax, before they are divided by their sum.
+// The temperature scales differences, so no logit is ever rounded.
+#pragma once
+
+#include <float.h>
+
+#include "rows/math/team.h"
+#include "scalar/log.h"
+
+namespace pn {
+namespace {
+
+// In double, weights are 2^64 times their size, so that those of very improbable classes stay
+// normal: many of them together can be all of an entropy.
+template <class T>
+constexpr ElementOf<T> kWeightOfTop = kIsSingle<T> ? 1 : 0x1p64;
+template <class T>
+constexpr ElementOf<T> kLowest = kIsSingle<T> ? -FLT_MAX : -DBL_MAX;
+// Stands for an infinite difference, which always has weight 0.
+template <class T>
+constexpr ElementOf<T> kFar = kIsSingle<T> ? 1e30 : DBL_MAX / 2;
+
+// These pass over a NaN in `next`.
+template <class T>
+PN_FUNCTION T highest(T next, T so_far) {
+#ifdef __CUDA_ARCH__
+  return fmax(next, so_far);
+#else
+  return larger(next, so_far);
+#endif
+}
+template <class T>
+PN_FUNCTION T lowest(T next, T so_far) {
+#ifdef __CUDA_ARCH__
+  return fmin(next, so_far);
+#else
+  return smaller(next, so_far);
+#endif
+}
+
+// As `pick`. A GPU would branch around the costlier side, and then take both in turn.
+template <class Mask, class T>
+PN_FUNCTION T select(Mask condition, T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) {
+    asm("{.reg .pred c; setp.ne.u32 c, %2, 0; selp.f32 %0, %0, %1, c;}" : "+f"(a) : "f"(b), "r"(int(condition)));
+    return a;
+  } else
+#endif
+  {
+    return pick(condition, a, b);
+  }
+}
+
+// A GPU's 2^x. The simulation's is as bad as that may be: off by up to 2 ULP, though exact at 0,
+// and with no subnormal results.
+PN_FUNCTION float rough_exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  const double noise = x == 0 ? 0 : int32_t(to_bits(x) * 2654435761u) * 0x1p-54;
+  const float result = float(exp2(double(x)) * (1 + noise));
+  return result < FLT_MIN ? 0 : result;
+#endif
+}
+
+// A float weight's relative error grows with the scaled gap below the top, by at most:
+enum class Care {
+  kLittle,  // 1.8e-7 of that gap
+  kUsual,   // 1.2e-7
+  kGreat    // nothing. Doubles always have this.
+};
+
+template <class T>
+struct Weight {
+  T value;
+  T root;  // in double: a product with it may matter where the weight itself underflows
+  T gap;   // below the top, but no lower than where the weight becomes 0
+};
+
+template <class T>
+class Scale {
+ public:
+  PN_FUNCTION explicit Scale(const RowJob& job) {
+    if constexpr (kIsSingle<T>) {
+      t_ = job.for_float;
+    } else {
+      t_ = job.for_double;
+    }
+  }
+
+  // The three steps from logits to the exponent: shrunk(a) - shrunk(b), boosted, scaled.
+  PN_FUNCTION T shrunk(T logit) const { return kIsSingle<T> ? logit : logit * t_.shrink; }
+  PN_FUNCTION T boosted(T difference) const { return kIsSingle<T> ? difference : difference * t_.boost; }
+  PN_FUNCTION T scaled(T gap) const { return gap * t_.inverse; }
+  // x / temperature.
+  PN_FUNCTION T divided(T x) const { return boosted(x * (t_.inverse * t_.shrink)); }
+
+  // Of a shrunk logit that is no higher than `top`. A NaN shows in the value.
+  template <Care kCare>
+  PN_FUNCTION Weight<T> weigh(T logit, T top) const {
+    using F = FormatOf<T>;
+    const T difference = logit - top, whole = boosted(difference), gap = larger(T(t_.floor), whole);
+    if constexpr (std::is_same_v<T, float> && kCare == Care::kLittle) {
+      return {rough_exp2(whole * t_.octaves), 0, gap};
+    } else if constexpr (std::is_same_v<T, float> && kCare == Care::kUsual) {
+      return {rough_exp2(fused(gap, t_.octaves, gap * t_.octaves_error)), 0, gap};
+    } else {
+      // The lowest bits of `placed` are the exponent field of the power, which is 0 at the floor.
+      const T rounder = T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
+      const T placed = fused(gap, T(t_.octaves), rounder);
+      T fraction = fused(gap, T(t_.octaves_error), fused(gap, T(t_.octaves), rounder - placed));
+      if constexpr (!kIsSingle<T> || kCare == Care::kGreat) {
+        const T lost = zero_where(whole <= t_.floor, boosted(exact_sum(logit, -top).lo));
+        fraction = fused(lost, T(t_.octaves), fraction);
+      }
+      const T power = from_bits<T>(to_bits(placed) << F::kFractionBits);
+      const T result = fused(exp2_tail(fraction), fraction, T(1)) * power;
+      return {kIsSingle<T> ? result : result * result, result, gap};
+    }
+  }
+
+  // e^scaled(gap) in float, for a gap of either sign. It is at least 1e34 where it would overflow.
+  PN_FUNCTION T exponential(T gap) const {
+    return weigh<Care::kLittle>(smaller(T(t_.floor * -0.9f), gap), T(0)).value;
+  }
+
+ private:
+  Temperature<ElementOf<T>> t_;
+};
+
+// e^v - 1 - v. Further out than its reach, little cancels if that is taken from two weights: their
+// errors then grow by at most 3.5, or with kWide 1.5.
+template <bool kWide>
+constexpr float kReach = kWide ? 3 : 1.5;
+
+template <bool kWide, class T>
+PN_FUNCTION T bend(T v) {
+  if constexpr (kWide) {
+    const T half = v * T(0.5), of_half = bend<false>(half), excess = half + of_half;
+    return fused(excess, excess, of_half + of_half);
+  } else {
+    return v * v * bend_tail(v);
+  }
+}
+
+template <class T>
+PN_FUNCTION T log1p_of(T x) {
+  const Pair<T> log = log1p_of_any(x);
+  return log.hi + log.lo;
+}
+
+}  // namespace
+}  // namespace pn

@@ -1,0 +1,12 @@
+"""What a call of a function of logits asks for, once that has been checked."""
+
+from typing import NamedTuple
+
+
+class RowOptions(NamedTuple):
+    axis: int  # counted from the end, as broadcasting does
+    dtype: str  # of the result
+    temperature: float = 1.0
+    weight: float = 0.5  # of p, in JS
+    ignore_index: int = -100
+    with_entropy: bool = False
