@@ -26,6 +26,7 @@ test: $(call installed,test)
 	$(PYTEST) $(ARGS)
 
 test-slow: $(call installed,test)
+	$(call release,pn_simulated_cuda)
 	$(PYTEST) -m slow $(ARGS)
 
 # The portable values and gradients again, as a GPU computes them and inside mixed precision.
@@ -145,9 +146,11 @@ $(CUDA)/libpn_cuda.so: $(CUDA_SOURCES:csrc/%=$(CUDA)/%.o)
 
 $(CUDA)/%.cc.o: csrc/%.cc $(CUDA_HEADERS)
 	@mkdir -p $(@D)
-	$(CUDA_COMMAND) -Xcompiler=-O1,-ffp-contract=off,-Wall,-Wextra -DPN_FIND_LOOPS=find_loops_baseline -c $< -o $@
+	$(CUDA_COMMAND) -Xcompiler=-O1,-ffp-contract=off,-Wall,-Wextra \
+		-DPN_FIND_LOOPS=find_loops_baseline -DPN_RUN_ROWS=run_rows_baseline -c $< -o $@
 
-$(CUDA)/cuda_check: $(CUDA)/libpn_cuda.so $(patsubst %,$(CUDA)/%.cc.o,checks/cuda_check checks/kinds cpu/driver cpu/loops)
+$(CUDA)/cuda_check: $(CUDA)/libpn_cuda.so $(patsubst %,$(CUDA)/%.cc.o,checks/cuda_check checks/kinds cpu/driver cpu/loops \
+		rows/cpu/driver rows/cpu/loops)
 	$(CUDA_COMMAND) $(filter %.o,$^) -L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
 
 cuda-for-wheel:

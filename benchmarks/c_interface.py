@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 _HEADER = (Path(__file__).resolve().parent.parent / "csrc/pn_kernels.h").read_text()
 OPERATORS = re.findall(r"X\((\w+), \w+, \d, PN_", _HEADER)
+ROW_OPERATORS = re.findall(r"X\((\w+), \d\)", _HEADER)
+SUMMARY_LENGTH = int(re.findall(r"PN_SUMMARY_LENGTH = (\d+)", _HEADER)[0])
 _DTYPES = [name.lower() for name in re.findall(r"^  PN_(B?FLOAT\w+|U?INT\d+),", _HEADER, re.M)]
 VALUE, GRAD_X, GRAD_Y = range(3)
 
@@ -15,6 +17,7 @@ VALUE, GRAD_X, GRAD_Y = range(3)
 class Memory(NamedTuple):
     address: int
     shape: Sequence[int]
+    dtype: str
     owner: Any  # which keeps it alive
 
 
@@ -34,6 +37,27 @@ class _Call(ctypes.Structure):
     )
 
 
+class _Typed(ctypes.Structure):
+    _fields_ = (("tensor", _Tensor), ("dtype", ctypes.c_int))
+
+
+class _RowsCall(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("op", "order", "axis", "result_dtype")),
+        *((name, ctypes.c_double) for name in ("temperature", "weight")),
+        ("ignore_index", ctypes.c_int64),
+        ("with_entropy", ctypes.c_int),
+        ("inputs", _Typed * 5),
+        ("labels", _Typed),
+        ("outputs", _Typed * 3),
+        ("summaries", ctypes.c_void_p),
+    )
+
+
+def _typed(memory: Memory | None) -> _Typed:
+    return _Typed(_describe(memory), _DTYPES.index(memory.dtype)) if memory else _Typed()
+
+
 def _describe(memory: Memory) -> _Tensor:
     rank = len(memory.shape)
     return _Tensor(memory.address, (ctypes.c_int64 * rank)(*memory.shape), rank)
@@ -47,23 +71,55 @@ def _require(error: bytes | None) -> None:
 class Library:
     def __init__(self, file: str | Path, allocate: Callable[[int], Memory]) -> None:
         self._handle, self._allocate = ctypes.CDLL(str(Path(file).resolve())), allocate
-        self._handle.pn_cuda_prepare.restype = self._handle.pn_cuda_run.restype = ctypes.c_char_p
 
     def bind(
-        self, name: str, dtype: str, inputs: Sequence[Memory], outputs: dict[int, Memory]
+        self, name: str, inputs: Sequence[Memory], outputs: dict[int, Memory]
     ) -> Callable[[int], None]:
         """A function of the stream, that fills the output of each part."""
-        op, shared = OPERATORS.index(name), (_Tensor * 5)(*map(_describe, inputs))
-        each = [
-            _Call(op, part, _DTYPES.index(dtype), shared, _describe(x))
-            for part, x in outputs.items()
-        ]
-        calls, size = (_Call * len(each))(*each), ctypes.c_size_t()
-        _require(self._handle.pn_cuda_prepare(calls, len(calls), ctypes.byref(size)))
+        op, dtype = OPERATORS.index(name), _DTYPES.index(inputs[0].dtype)
+        shared = (_Tensor * 5)(*map(_describe, inputs))
+        each = [_Call(op, part, dtype, shared, _describe(x)) for part, x in outputs.items()]
+        return self._bound("", [(_Call * len(each))(*each), len(each)], (inputs, outputs))
+
+    def bind_rows(
+        self,
+        name: str,
+        inputs: Sequence[Memory],
+        outputs: Sequence[Memory | None],
+        *,
+        labels: Memory | None = None,
+        summaries: Memory | None = None,
+        **options: Any,
+    ) -> Callable[[int], None]:
+        """The tensors and `options` are those of pn_rows_call. Their number tells the order."""
+        order = min(len(inputs) - 2, 2)
+        result = inputs[2] if order else outputs[0]
+        call = _RowsCall(
+            op=ROW_OPERATORS.index(name),
+            order=order,
+            result_dtype=_typed(result).dtype,
+            inputs=(_Typed * 5)(*map(_typed, inputs)),
+            labels=_typed(labels),
+            outputs=(_Typed * 3)(*map(_typed, outputs)),
+            summaries=summaries.address if summaries else None,
+            **{"axis": -1, "temperature": 1, "weight": 0.5, "ignore_index": -100} | options,
+        )
+        return self._bound("_rows", [ctypes.byref(call)], (inputs, outputs, labels, summaries))
+
+    def _bound(self, suffix: str, arguments: list[Any], alive: object) -> Callable[[int], None]:
+        prepare, run = (self._handle[f"pn_cuda_{each}{suffix}"] for each in ("prepare", "run"))
+        prepare.restype = run.restype = ctypes.c_char_p
+        size = ctypes.c_size_t()
+        _require(prepare(*arguments, ctypes.byref(size)))
         workspace = self._allocate(size.value)
 
-        def run(stream: int, _alive: object = (inputs, outputs)) -> None:
-            pointers = map(ctypes.c_void_p, (workspace.address, stream))
-            _require(self._handle.pn_cuda_run(calls, len(calls), *pointers))
+        def launch(stream: int, _alive: object = alive) -> None:
+            _require(run(*arguments, *map(ctypes.c_void_p, (workspace.address, stream))))
 
-        return run
+        return launch
+
+
+def memory_of_array(x: Any) -> Memory:
+    """Of a NumPy array, for the simulated library."""
+    assert x.flags.c_contiguous
+    return Memory(x.ctypes.data, x.shape, x.dtype.name, x)

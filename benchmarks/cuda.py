@@ -82,7 +82,7 @@ def cases(dtype: torch.dtype, side: int, device: str) -> Iterator[Case]:
 
 
 def memory_of(tensor: torch.Tensor) -> Memory:
-    return Memory(tensor.data_ptr(), tensor.shape, tensor)
+    return Memory(tensor.data_ptr(), tensor.shape, str(tensor.dtype).removeprefix("torch."), tensor)
 
 
 def ours(library: Library, case: Case) -> tuple[Work, list[torch.Tensor]]:
@@ -93,7 +93,7 @@ def ours(library: Library, case: Case) -> tuple[Work, list[torch.Tensor]]:
         inputs = [x, y, case.g]
         outputs = dict(enumerate(map(torch.empty_like, case.operands), GRAD_X))
     memories = {part: memory_of(each) for part, each in outputs.items()}
-    run = library.bind(case.name, case.dtype, list(map(memory_of, inputs)), memories)
+    run = library.bind(case.name, list(map(memory_of, inputs)), memories)
     stream = torch.cuda.current_stream().cuda_stream if x.is_cuda else 0
     return functools.partial(run, stream), list(outputs.values())
 

@@ -69,10 +69,10 @@ class LogitRow:
                 result[index] = found
         return [np.moveaxis(x, -1, axis) for x in results]
 
-    def check(self, results, operands, g, path, axis=-1, **options):
+    def check(self, results, operands, g, path, axis=-1, expected=None, **options):
         """Hold a value, and any gradients after it, to the documented bounds."""
         value, *gradients = (x if isinstance(x, np.ndarray) else numpy(x) for x in results)
-        truth, *slopes = self.oracle(operands, g, axis, **options)
+        truth, *slopes = expected or self.oracle(operands, g, axis, **options)
         own = operands[0].dtype.name
         dtype = options.get("dtype", own)
         assert (value.dtype.name, value.shape) == (dtype, truth.shape)

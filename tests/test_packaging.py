@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.c_interface import VALUE, Library, Memory
+from benchmarks.c_interface import VALUE, Library, memory_of_array
 from tools.build_wheels import DIST, RELEASES, environment, paddle_environment
 from tools.toolchains import nvcc
 
@@ -104,6 +104,8 @@ def test_the_wheels_cuda_library_stands_alone_and_has_the_chips_that_it_lists(tm
     assert listed(r" [TW] (\w+)", "nm", "-D", "--defined-only") - {"_init", "_fini"} == {
         "pn_cuda_prepare",
         "pn_cuda_run",
+        "pn_cuda_prepare_rows",
+        "pn_cuda_run_rows",
     }
     assert not listed(r"(?i)paddle|phi|cuda", "nm", "-D", "--undefined-only")
     system = {"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++"}
@@ -111,9 +113,9 @@ def test_the_wheels_cuda_library_stands_alone_and_has_the_chips_that_it_lists(tm
 
     # It loads with no driver, and a launch then fails with CUDA's own words.
     x = np.ones(3, "f4")
-    memory = Memory(x.ctypes.data, x.shape, x)
+    memory = memory_of_array(x)
     launch = Library(library, lambda _: memory).bind(
-        "entr", "float32", [memory] * 2, {VALUE: memory}
+        "entr", [memory] * 2, {VALUE: memory}
     )
     if not shutil.which("nvidia-smi"):
         with pytest.raises(RuntimeError, match="CUDA"):

@@ -25,16 +25,13 @@ def test_the_gpu_benchmark_runs_without_paddle(tmp_path):
 def test_more_positions_than_an_int32_counts():
     code = """
     import sys
-    from benchmarks.c_interface import GRAD_X, GRAD_Y, VALUE, Library, Memory
-
-    def memory(x):
-        return Memory(x.ctypes.data, x.shape, x)
+    from benchmarks.c_interface import GRAD_X, GRAD_Y, VALUE, Library, memory_of_array as memory
 
     library = Library(sys.argv[1], lambda size: memory(np.empty(size, np.uint8)))
 
     def call(name, inputs, outputs):
         outputs = {part: memory(x) for part, x in outputs.items()}
-        library.bind(name, "float16", [*map(memory, inputs)], outputs)(0)
+        library.bind(name, [*map(memory, inputs)], outputs)(0)
 
     rows, columns = 46_349, 46_351
     assert rows * columns > 2**31

@@ -1,7 +1,8 @@
 // On a GPU: requires the CPU kernels' bits from every CUDA kernel, launched or replayed by a graph.
+// The functions of rows need only come close.
 #include <cuda_runtime.h>
 
-#include "checks/cases.h"
+#include "checks/rows.h"
 
 namespace pn {
 namespace {
@@ -71,6 +72,45 @@ void compare(const Case& c, cudaStream_t stream, bool captured) {
   c.require_results(expected, captured ? "a graph's replay" : "GPU");
 }
 
+void compare(const RowCase& c, cudaStream_t stream, bool captured) {
+  const auto expected = c.results_of([](const pn_rows_call& call) {
+    require_success(pn_cpu_run_rows(&call, pn_cpu_best_isa(), nullptr));
+  });
+  const auto actual = c.results_of([&](pn_rows_call call) {
+    struct Copy {
+      void* host;
+      size_t bytes;
+      std::unique_ptr<DeviceMemory> device;
+    };
+    std::vector<Copy> copies;
+    const auto move = [&](auto*& data, size_t bytes) {
+      if (!data) return;
+      const size_t skew = uintptr_t(data) % 16;
+      copies.push_back({data, bytes, std::make_unique<DeviceMemory>(skew + bytes)});
+      data = reinterpret_cast<std::remove_reference_t<decltype(data)>>(copies.back().device->data() + skew);
+      require_cuda(cudaMemcpyAsync(data, copies.back().host, bytes, cudaMemcpyDefault, stream));
+    };
+    const auto move_tensor = [&](pn_typed_tensor& each, size_t size) {
+      move(each.tensor.data, count_of({each.tensor.shape, each.tensor.shape + each.tensor.rank}) * size);
+    };
+    for (pn_typed_tensor& each : call.inputs) move_tensor(each, size_of_dtype(each.dtype));
+    for (pn_typed_tensor& each : call.outputs) move_tensor(each, size_of_dtype(each.dtype));
+    move_tensor(call.labels, c.inputs.back().element_size);
+    move(call.summaries, c.summaries.bytes);
+
+    size_t bytes;
+    require_success(pn_cuda_prepare_rows(&call, &bytes));
+    const DeviceMemory workspace(bytes);
+    const auto work = [&] { require_success(pn_cuda_run_rows(&call, workspace.data(), stream)); };
+    captured ? replay(stream, work) : work();
+    require_cuda(cudaStreamSynchronize(stream));
+    for (const Copy& copy : copies) {
+      require_cuda(cudaMemcpy(copy.host, copy.device->data() + uintptr_t(copy.host) % 16, copy.bytes, cudaMemcpyDefault));
+    }
+  });
+  c.require_close(actual, expected, "the GPU differs from the CPU");
+}
+
 }  // namespace
 }  // namespace pn
 
@@ -88,4 +128,6 @@ int main() {
     }
   }
   printf("%s gave the CPU's bits in %d calls.\n", properties.name, calls);
+  calls = for_each_row_case(generator, [&](const RowCase& c) { compare(c, stream, generator.below(3) == 0); });
+  printf("It agreed with the CPU in %d calls of the functions of rows.\n", calls);
 }

@@ -1,96 +1,152 @@
-// Requires the same bits from the row kernels on every instruction set, under flush-to-zero, and
-// in any order of tasks. Whether those bits are right is for the Python tests.
+// Seeded random calls of the functions of rows. Whether the results are right is for the Python
+// tests, which have an oracle.
 #pragma once
 
+#include <cmath>
+
 #include "checks/cases.h"
-#include "scalar/convert.h"
-#include "scalar/representation.h"
+#include "rows/elements.h"
 
 namespace pn {
 namespace {
 
-template <class F>
-Array random_logits(const Shape& shape, Generator& generator, bool wild) {
-  Array array(shape, sizeof(typename F::Bits), generator.below(3));
-  auto* const values = reinterpret_cast<typename F::Bits*>(array.data());
+struct RowCase {
+  pn_rows_call call;
+  std::vector<Array> inputs;  // as in the call, then the labels
+  std::vector<Array> outputs;
+  std::vector<int> places;  // of those, in the call
+  Array summaries = {{0}, sizeof(double), 0};
+
+  // Moves the outputs away, with every NaN made the same.
+  std::vector<double> take_results() const {
+    std::vector<double> results;
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      const RowLayout layout = {outputs[k].data(), call.outputs[places[k]].dtype, {}, 0, 0};
+      for (int64_t i = 0, count = count_of(outputs[k].shape); i < count; ++i) {
+        const double value = element_of(layout, i);
+        results.push_back(std::isnan(value) ? not_a_number<double>() : value);
+      }
+      memset(outputs[k].data(), 0x5a, outputs[k].bytes);
+    }
+    return results;
+  }
+
+  // `run` takes a call. A backward pass with summaries needs a forward pass before it.
+  template <class Run>
+  std::vector<double> results_of(Run run) const {
+    if (call.order == 1 && call.summaries) {
+      const Array value(inputs[kG].shape, inputs[kG].element_size, 0);
+      pn_rows_call forward = call;
+      forward.order = 0, forward.outputs[1] = {};
+      forward.outputs[0] = {value.tensor(), call.result_dtype};
+      run(forward);
+    }
+    return run(call), take_results();
+  }
+
+  void require(bool holds, const char* complaint) const {
+    if (!holds) printf("Row operator %d, order %d, dtype %d: ", call.op, call.order, call.inputs[kP].dtype);
+    require_success(holds ? nullptr : complaint);
+  }
+
+  // Two devices differ in their roundings, by no more than the bounds allow.
+  void require_close(const std::vector<double>& actual, const std::vector<double>& expected, const char* complaint) const {
+    size_t begin = 0;
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      const int dtype = call.outputs[places[k]].dtype;
+      const size_t end = begin + count_of(outputs[k].shape);
+      double largest = dtype == PN_FLOAT16 ? 1e-4 : 1e-30;
+      for (const double each : expected) {
+        if (std::isfinite(each)) largest = std::max(largest, std::abs(each));
+      }
+      const double tolerance = largest * (dtype < PN_FLOAT32 ? 1e-2 : dtype == PN_FLOAT32 ? 1e-4 : 1e-11);
+      for (; begin < end; ++begin) {
+        const double a = actual[begin], b = expected[begin];
+        require(to_bits(a) == to_bits(b) || std::abs(a - b) <= tolerance, complaint);
+      }
+    }
+  }
+};
+
+inline size_t size_of_dtype(int dtype) { return dtype == PN_FLOAT64 ? 8 : dtype == PN_FLOAT32 ? 4 : 2; }
+
+inline Array random_numbers(const Shape& shape, int dtype, Generator& generator, bool wild) {
+  Array array(shape, size_of_dtype(dtype), generator.below(3));
+  const RowLayout layout = {array.data(), dtype, {}, 0, 0};
   for (int64_t i = count_of(shape); i-- > 0;) {
-    constexpr
-        typename F::Bits kOdd[] = {F::kNaN, F::kTop, F::kTop - 1, F::kSign | (F::kTop - 1), 1};
-    values[i] = narrow<F>(Wide<F>(generator.below(4001) - 2000) / (wild ? 8 : 256));
-    if (wild && generator.below(5) == 0) values[i] = F::kSign | F::kTop;
-    if (wild && generator.below(300) == 0) values[i] = kOdd[generator.below(std::size(kOdd))];
+    constexpr double kOdd[] = {NAN, INFINITY, 3e38, -3e38, 1e-40};
+    double value = double(generator.below(4001) - 2000) / (wild ? 8 : 256);
+    if (wild && generator.below(5) == 0) value = -INFINITY;
+    if (wild && generator.below(300) == 0) value = kOdd[generator.below(std::size(kOdd))];
+    set_element(layout, i, value);
   }
   return array;
 }
 
-template <class F>
-void check_row_call(pn_rows_call call, int round, Generator& generator, uint64_t& checksum) {
-  constexpr int64_t kClasses[] = {1, 2, 7, 16, 48, 49, 130, 2049};
-  // The first is too long to be cached, and the second has several tasks.
-  Shape full = {1 + generator.below(5), kClasses[generator.below(std::size(kClasses))], 1};
-  if (generator.below(3) == 0) full[2] = generator.below(20);
-  if (round < 2) full = round == 0 ? Shape{1, 16400, 8} : Shape{7001, 10, 1};
-  Shape reduced = full, broadcast = full;
-  if (call.op != PN_OP_log_softmax) reduced[1] = 1;
-  if (call.op >= PN_OP_kl_from_logits && generator.below(3) == 0) broadcast[0] = 1;
+// The class axis is the middle one. The first round has long rows, and the second several tasks.
+inline RowCase make_row_case(int op, int order, int dtype, int round, Generator& generator) {
+  constexpr int64_t kClasses[] = {1, 2, 7, 16, 64, 65, 96, 97, 130, 2049, 4097};
+  constexpr double kTemperatures[] = {1, 1, 0.6, 3, 1e-3};
+  const int64_t classes = kClasses[generator.below(std::size(kClasses))];
+  Shape full = {1 + generator.below(4), classes, 1};
+  if (generator.below(3) == 0) full[2] = generator.below(classes > 2000 ? 3 : 20);
+  if (round < 2) full = round == 0 ? Shape{2, 20011, 1} : Shape{7001, 10, 1};
+  const bool has_q = op == PN_OP_kl_from_logits || op == PN_OP_js_from_logits;
+  const bool has_labels = op == PN_OP_log_prob_from_logits, wild = generator.below(2);
 
-  const bool wild = generator.below(2);
-  std::vector<Array> inputs, outputs;
-  for (const Shape& shape : {full, broadcast, reduced, full, broadcast}) {
-    inputs.push_back(random_logits<F>(shape, generator, wild && inputs.size() < 2));
-    call.inputs[inputs.size() - 1] = inputs.back().tensor();
-  }
-  const bool has_q = call.op >= PN_OP_kl_from_logits;
-  if (!has_q) call.inputs[1] = call.inputs[0];
-  for (int i = 0; i <= call.order; ++i) {
-    if (i == 1 && !has_q) continue;
-    outputs.emplace_back(call.order == 0 || i == 2 ? reduced : full, sizeof(typename F::Bits), 1);
-    call.outputs[i] = outputs.back().tensor();
-    call.output_dtypes[i] = call.dtype;
-  }
+  RowCase c;
+  pn_rows_call& call = c.call = {};
+  call.op = op, call.order = order, call.axis = -2, call.weight = 0.3, call.ignore_index = -1;
+  call.temperature = kTemperatures[generator.below(std::size(kTemperatures))];
+  call.result_dtype = generator.below(2) ? dtype : std::max<int>(dtype, PN_FLOAT32 + (generator.below(4) == 0));
+  call.with_entropy = has_labels && generator.below(2);
+  Shape reduced = full, of_q = full, of_labels = full;
+  of_labels[1] = 1 + generator.below(5);
+  if (op != PN_OP_log_softmax) reduced[1] = has_labels ? of_labels[1] + call.with_entropy : 1;
+  if (has_q && generator.below(3) == 0) of_q[0] = 1;
 
-  const auto results = [&](int isa, pn_parallel_for run) {
-    require_success(pn_cpu_run_rows(&call, isa, run));
-    std::vector<typename F::Bits> all;
-    for (const Array& output : outputs) {
-      auto* const values = reinterpret_cast<typename F::Bits*>(output.data());
-      for (int64_t i = 0; i < count_of(output.shape); ++i) {
-        all.push_back(holds_nan<F>(values[i]) ? F::kNaN : values[i]);
-        values[i] = 0x5a;
-      }
-    }
-    return all;
-  };
-  const auto expected = results(0, nullptr);
-  for (const auto result : expected) checksum = (checksum ^ result) * 0x100000001b3;
-  set_float_mode(kHostileMode);
-  bool same = true;
-  for (int isa = std::min(1, pn_cpu_best_isa()); isa <= pn_cpu_best_isa(); ++isa) {
-    same &= results(isa, backwards) == expected;
+  for (const Shape& shape : {full, of_q, reduced, full, of_q}) {
+    const int i = int(c.inputs.size()), own = i == kG ? call.result_dtype : dtype;
+    c.inputs.push_back(random_numbers(shape, own, generator, wild && i <= kQ));
+    call.inputs[i] = {c.inputs.back().tensor(), own};
   }
-  set_float_mode(kDefaultFloatMode);
-  if (!same) printf("Row operator %d, order %d, dtype %d: ", call.op, call.order, call.dtype);
-  require_success(same ? nullptr : "the results differ");
+  if (!has_q) call.inputs[kQ] = call.inputs[kP], call.inputs[kAtQ] = call.inputs[kAtP];
+  // Some are ignored, and some lie outside the row.
+  const Array& labels = c.inputs.emplace_back(of_labels, generator.below(2) ? 4 : 8, 0);
+  for (int64_t i = count_of(of_labels); i-- > 0;) labels.set(i, generator.below(full[1] + 3) - 2);
+  call.labels = {labels.tensor(), labels.element_size == 4 ? PN_INT32 : PN_INT64};
+
+  for (int i = 0; i <= order; ++i) {
+    if (i == kTowardQ && !has_q) continue;
+    const bool is_reduced = order == 0 || i == kTowardG;
+    const int own = is_reduced ? call.result_dtype : i == kTowardQ && of_q != full ? std::max<int>(dtype, PN_FLOAT32) : dtype;
+    c.outputs.emplace_back(is_reduced ? reduced : full, size_of_dtype(own), generator.below(2));
+    call.outputs[i] = {c.outputs.back().tensor(), own};
+    c.places.push_back(i);
+  }
+  if (order < 2 && (round == 0 || generator.below(2))) {
+    c.summaries = Array({full[0], full[2], PN_SUMMARY_LENGTH}, sizeof(double), 0);
+    call.summaries = reinterpret_cast<double*>(c.summaries.data());
+  }
+  return c;
 }
 
-// Returns the number of calls.
-inline int check_rows(Generator& generator, uint64_t& checksum) {
-  int calls = 0;
+// Calls visit(case), and returns how many there were.
+template <class Visit>
+int for_each_row_case(Generator& generator, Visit visit) {
+  int count = 0;
   for (int op = 0; op < PN_ROW_OP_COUNT; ++op) {
     for (int order = 0; order <= 2; ++order) {
-      for (int round = 0; round < 12; ++round, calls += 4) {
-        const auto call = [=](int dtype) {
-          return pn_rows_call{op, order, dtype, -2, 0.3, {}, {}, {}};
-        };
+      for (int dtype = 0; dtype <= PN_FLOAT64; ++dtype) {
         // The long rounds take too long to have in every dtype.
-        check_row_call<Float16>(call(PN_FLOAT16), round + 2, generator, checksum);
-        check_row_call<BFloat16>(call(PN_BFLOAT16), round + 2, generator, checksum);
-        check_row_call<Float32>(call(PN_FLOAT32), round, generator, checksum);
-        check_row_call<Float64>(call(PN_FLOAT64), round + 2, generator, checksum);
+        const int first = dtype == PN_FLOAT32 || (dtype == PN_BFLOAT16 && order < 2) ? 0 : 2;
+        for (int round = first; round < first + 12; ++round, ++count) {
+          visit(make_row_case(op, order, dtype, round, generator));
+        }
       }
     }
   }
-  return calls;
+  return count;
 }
 
 }  // namespace

@@ -119,6 +119,16 @@ const char* pn_cuda_run(const pn_call* calls, int count, void* workspace, void* 
   return pn_cpu_run(calls, count, 0, nullptr);
 }
 
+const char* pn_cuda_prepare_rows(const pn_rows_call*, size_t* workspace_bytes) {
+  return *workspace_bytes = 64, nullptr;
+}
+
+const char* pn_cuda_run_rows(const pn_rows_call* call, void* workspace, void* stream) {
+  memset(workspace, 0, 64);
+  note("launch rows on stream " + std::to_string(intptr_t(stream)));
+  return pn_cpu_run_rows(call, 0, nullptr);
+}
+
 // As a predictor does, gives this thread contexts of its own: two GPUs, with streams from `first`.
 void stand_in_use_streams(int first) {
   auto* const contexts =

@@ -73,7 +73,7 @@ def narrow(x: Tensor, dtype: str) -> Tensor:
     """`x`, which has been computed in a dtype at least as wide."""
     if dtype_of(x) == dtype:
         return x
-    return (_through(x, 2.0**-100) if dtype == "float16" else x).astype(dtype)
+    return (_through(x.astype("float32"), 2.0**-100) if dtype == "float16" else x).astype(dtype)
 
 
 def _to_float8(x: Tensor, dtype: str) -> Tensor:

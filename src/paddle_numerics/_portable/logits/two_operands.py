@@ -112,6 +112,8 @@ class Kl(_Comparison):
         quarter, root = number(scale, 0.25) * scale, self._p.root(self._headroom)
         far = self._divided(self._quarter_u(self._pivot) * root * (root * scale))
         del root
+        if self._options.temperature < 1:  # so that only the last product overflows
+            far = paddle.maximum(far, number(far, -format_of(far).max / 2))
         weights = self._p.weights(self._headroom)
         far = far + weights * ((number(scale, 1.0) - self._c) * quarter)
         far = self._q.weights(self._headroom) * (self._ratio * quarter) - far
