@@ -177,6 +177,11 @@ def hard_pairs(dtype, classes, seed=0):
     return {name: [array(x[kinds][order], dtype) for x in pair] for name, pair in pairs.items()}
 
 
+def stacked(op, dtype, classes, pairs=hard_pairs):
+    """The operands, with a row for each pair."""
+    return [np.stack(rows) for rows in zip(*pairs(dtype, classes).values(), strict=True)][: op.arity]
+
+
 def _log_softmax(m, x):
     return x - m.log(m.exp(x).sum(-1, keepdim=True))
 

@@ -13,17 +13,11 @@ import paddle_numerics as pn
 
 from .arrays import array, assert_identical, numpy, tensor
 from .derivatives import second_order, sum_to
-from .logit_table import LOGIT_ROWS, each_divergence, each_of_logits, hard_pairs
+from .logit_table import LOGIT_ROWS, each_divergence, each_of_logits, hard_pairs, stacked
 from .modes import ast, dynamic, dynamic_and_static, each_mode, sot, static
 from .table import each_float
 
 INF = math.inf
-
-
-def stacked(op, dtype, classes):
-    return [np.stack(rows) for rows in zip(*hard_pairs(dtype, classes).values(), strict=True)][
-        : op.arity
-    ]
 
 
 def public(op):

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .machine_code import Code, Instruction, kernels_of, shortest_way, stack_bytes
+from .machine_code import Code, Instruction, kernels_of, shortest_way, stack_bytes, turn_of
 
 # The kinds of instruction, and how many an H100 can issue for each byte that it can move.
 BUDGETS = {
@@ -29,6 +29,9 @@ RESULT_SIZES = {"Signbit": 1, "UlpDistance": 8}
 NAME = re.compile(
     r"<(Map|SumPacks)<Float<[\w ]+, (\d+), true>, \w+Kernel<(\w+?)(?:For<\w+>|OfHalf)?, (\d?)"
 )
+
+
+ROWS = re.compile(r"<RowsInFloat<(Kl|Policy), Float<[\w ]+, (\d+), true>, (0|1, true)")
 
 
 class Count(NamedTuple):
@@ -126,10 +129,30 @@ class Kernel:
         yield Count(f"{self.title}, y summed", turn, self.lanes, 3 * self.size / 0.5)
 
 
+def of_rows(code: Code, function: str, fraction_bits: int, *, backward: bool) -> Count:
+    """One turn of the loop over a long row's tiles, with every gradient wanted."""
+    (dtype, size), operands = DTYPES[fraction_bits], 2 if function == "Kl" else 1
+    lanes = 32 // size if backward else 16 if operands == 2 else 64 // size
+    goal = (operands * lanes * size, operands * lanes * size * backward, operands * lanes)
+
+    def gain(each: Instruction) -> tuple[int, int, int]:
+        is_pack = each.width == 16
+        return 16 * (is_pack and each.kind == "LDG"), 16 * (is_pack and each.kind == "STG"), each.name == "MUFU.EX2"
+
+    loops = [each for each in code if each.target is not None and each.target < each.index]
+    turns = [turn_of(code, back, gain, goal) for back in loops]
+    # The aim is for both passes together, and the backward one has room to spare.
+    share = 0.7 if (function, size, backward) == ("Kl", 2, False) else 1
+    title = f"rows: {function} {dtype}" + " backward" * backward
+    return Count(title, min(filter(None, turns), key=len, default=None), lanes, operands * size * (1 + backward) / share)
+
+
 def counts(kernels: dict[str, Code]) -> Iterator[Count]:
     known: dict[tuple[str, ...], Kernel] = {}
     for name in sorted(kernels):  # a Map comes before its SumPacks
-        if (match := NAME.search(name)) and int(match[2]) in DTYPES:
+        if match := ROWS.search(name):
+            yield of_rows(kernels[name], match[1], int(match[2]), backward=match[3] != "0")
+        elif (match := NAME.search(name)) and int(match[2]) in DTYPES:
             body, bits, operator, part = match.groups()
             kernel = Kernel(operator, int(bits), backward=part == "1")
             kernel = known.setdefault(match.groups()[1:], kernel)

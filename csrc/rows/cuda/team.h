@@ -64,6 +64,11 @@ PN_FUNCTION Summary merged(int size, Own own, Merge merge) {
 #endif
 }
 
+template <class Summariser>
+constexpr bool kIsAdder = false;
+template <class T, int kCount, class Terms>
+constexpr bool kIsAdder<Adder<T, kCount, Terms>> = true;
+
 // Access is Packs<F> or Doubles.
 template <class Access>
 class Threads {
@@ -86,7 +91,7 @@ class Threads {
     using Summary = typename Summariser::Summary;
     const auto merge = [=](const Summary& a, const Summary& b) { return summariser.merge(a, b); };
     const auto own = [&](int member) {
-      Reader<kReads, Access::template kCount<kReads, true>> reader(*this);
+      Reader<kReads, kIsAdder<Summariser> ? Access::kSummed : Access::template kSummarised<kReads>> reader(*this);
       Summary summary = summariser.empty();
       Index first = begin_ + member * Access::kLanes;
       reader.fetch(first);
@@ -103,7 +108,7 @@ class Threads {
 
   template <int kReads, int kWrites, class Function>
   PN_FUNCTION void map(const Function function) const {
-    constexpr int kCount = Access::template kCount<kReads, false>, kLanes = Access::kLanes;
+    constexpr int kCount = Access::kMapped, kLanes = Access::kLanes;
     each_member(size_, [&](int member) {
       Reader<kReads, kCount> reader(*this);
       Access outputs[kWrites];

@@ -33,15 +33,15 @@ class Packs {
   static constexpr int kLanes = kWidestAccess / sizeof(Bits);
   static constexpr bool kAreHalves = sizeof(Bits) == 2;
   // Enough bytes in flight to keep the memory busy, and enough classes to pay for a merge.
-  template <int kReads, bool kReduces>
-  static constexpr int kCount = !kReduces ? 2 * kLanes : kReads == kOfP ? 4 * kLanes : 16;
+  template <int kReads>
+  static constexpr int kSummarised = kReads == kOfP ? 4 * kLanes : 16;
+  static constexpr int kSummed = 8, kMapped = 2 * kLanes;
 
   static PN_FUNCTION int skew_of(const RowLayout& p, int64_t row) {
     const uintptr_t start = uintptr_t(p.data) / sizeof(Bits) + p.start_of(row);
     return p.stride == 1 ? int(start % kLanes) : 0;
   }
 
-  // Of the operands, only kMayBeWide tensors can be float32 beside a half type.
   PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int skew, bool may_be_wide) {
     is_wide_ = kAreHalves && may_be_wide && tensor.dtype == PN_FLOAT32;
     const int size = is_wide_ ? 4 : sizeof(Bits);
@@ -117,8 +117,9 @@ class Doubles {
   using Index = int64_t;
   static constexpr int kLanes = 1;
   static constexpr bool kAreHalves = false;
-  template <int kReads, bool kReduces>
-  static constexpr int kCount = kReduces && kReads == kOfP ? 4 : 1;
+  template <int kReads>
+  static constexpr int kSummarised = kReads == kOfP ? 4 : 1;
+  static constexpr int kSummed = 1, kMapped = 1;
 
   static PN_FUNCTION int skew_of(const RowLayout&, int64_t) { return 0; }
   PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int, bool) {

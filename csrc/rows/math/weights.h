@@ -110,7 +110,10 @@ class Scale {
       // The lowest bits of `placed` are the exponent field of the power, which is 0 at the floor.
       const T rounder = T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
       const T placed = fused(gap, T(t_.octaves), rounder);
-      T fraction = fused(gap, T(t_.octaves_error), fused(gap, T(t_.octaves), rounder - placed));
+      T fraction = fused(gap, T(t_.octaves), rounder - placed);
+      if constexpr (!kIsSingle<T> || kCare != Care::kLittle) {
+        fraction = fused(gap, T(t_.octaves_error), fraction);
+      }
       if constexpr (!kIsSingle<T> || kCare == Care::kGreat) {
         const T lost = zero_where(whole <= t_.floor, boosted(exact_sum(logit, -top).lo));
         fraction = fused(lost, T(t_.octaves), fraction);
