@@ -18,7 +18,8 @@
   X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64) \
   X(expm1mx, Expm1mx, 1, PN_DIFFERENTIABLE)
 
-// X(name, operand count): the functions of rows of logits. Saved models hold their places in this list.
+// X(name, operand count): the functions of rows of logits. Saved models hold their places in this
+// list.
 #define PN_ROW_OPERATORS(X) \
   X(log_softmax, 1)         \
   X(entropy_from_logits, 1) \

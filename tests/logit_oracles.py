@@ -23,7 +23,9 @@ class _Classes:
         self.probabilities = [np.array([mpmath.exp(x) for x in logs]) for logs in self.logs]
 
     def _log_softmax(self, column):
-        shifted = np.array([(mpmath.mpf(x) - column.max()) / self.temperature for x in column.tolist()])
+        shifted = np.array(
+            [(mpmath.mpf(x) - column.max()) / self.temperature for x in column.tolist()]
+        )
         return shifted - mpmath.log(self.sum(np.array([mpmath.exp(x) for x in shifted])))
 
     def sum(self, terms):

@@ -52,7 +52,9 @@ class LogitRow:
     def incoming(self, operands, axis=-1, dtype=None):
         shape = list(np.broadcast_shapes(*(x.shape for x in operands)))
         shape[axis] = 1 if self.reduces else shape[axis]
-        return array(np.random.default_rng(1).integers(1, 9, shape) / 4, dtype or operands[0].dtype.name)
+        return array(
+            np.random.default_rng(1).integers(1, 9, shape) / 4, dtype or operands[0].dtype.name
+        )
 
     def oracle(self, operands, g, axis=-1, **options):
         """The value, then the gradients in the shape of the broadcast."""
@@ -179,7 +181,9 @@ def hard_pairs(dtype, classes, seed=0):
 
 def stacked(op, dtype, classes, pairs=hard_pairs):
     """The operands, with a row for each pair."""
-    return [np.stack(rows) for rows in zip(*pairs(dtype, classes).values(), strict=True)][: op.arity]
+    return [np.stack(rows) for rows in zip(*pairs(dtype, classes).values(), strict=True)][
+        : op.arity
+    ]
 
 
 def _log_softmax(m, x):

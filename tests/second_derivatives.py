@@ -58,9 +58,16 @@ def check_second_order(op, results, operands, weights, g, path, temperature):
     bound = 10 * RELATIVE_BOUNDS[path, operands[0].dtype.name]
     for row in range(len(g)):
         with mpmath.workprec(700):
-            truths = _truth(op.name, [x[row] for x in operands], [w[row] for w in weights], g[row], temperature)
+            truths = _truth(
+                op.name, [x[row] for x in operands], [w[row] for w in weights], g[row], temperature
+            )
         largest = [abs(x).max() for x in truths]
         if "js" in op.name:
             largest[:2] = [max(largest[:2])] * 2
         for k, (result, truth, size) in enumerate(zip(results, truths, largest, strict=True)):
-            assert abs(result[row] - truth).max() <= bound * size + 1e-80, (row, k, result[row], truth)
+            assert abs(result[row] - truth).max() <= bound * size + 1e-80, (
+                row,
+                k,
+                result[row],
+                truth,
+            )

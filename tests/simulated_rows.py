@@ -21,7 +21,9 @@ def simulate(name, operands, g, *, labels=None, saves=True, arriving=None, dtype
     """The value and the gradients; or given what is `arriving`, the second derivatives."""
 
     def run(inputs, outputs):
-        memories = [[x if x is None else memory_of_array(x) for x in each] for each in (inputs, outputs)]
+        memories = [
+            [x if x is None else memory_of_array(x) for x in each] for each in (inputs, outputs)
+        ]
         _library().bind_rows(name, *memories, **extra, **options)(0)
 
     def fresh(like):

@@ -46,7 +46,10 @@ def test_hard_rows(dtype, classes, picks, with_entropy, path):
     ("run", "dtype"),
     [
         (static, "bfloat16"),
-        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(static, "float64"), (ast, "float16"), (sot, "float32")]),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [(static, "float64"), (ast, "float16"), (sot, "float32")]
+        ),
     ],
 )
 def test_in_a_graph(run, dtype, path):
@@ -57,7 +60,9 @@ def test_in_a_graph(run, dtype, path):
     check_log_probs(results, x, labels, g, path, 0.7)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((5,), 0), ((3, 4, 5), 0), ((3, 4, 20), 1), ((2, 1000, 35), 1)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((5,), 0), ((3, 4, 5), 0), ((3, 4, 20), 1), ((2, 1000, 35), 1)], ids=str
+)
 @pytest.mark.parametrize("picks", [None, 2])
 def test_any_axis_with_and_without_one_for_the_labels(shape, axis, picks, path):
     x = np.random.default_rng(0).integers(-8, 8, shape).astype("f4")
@@ -70,7 +75,9 @@ def test_any_axis_with_and_without_one_for_the_labels(shape, axis, picks, path):
     value, gradient = dynamic(at_labels(given, axis), [x], incoming)
     assert value.shape == given.shape
     value = value if picks else np.expand_dims(value, axis)
-    check_log_probs([np.moveaxis(each, axis, -1) for each in (value, gradient)], last, labels, g, path)
+    check_log_probs(
+        [np.moveaxis(each, axis, -1) for each in (value, gradient)], last, labels, g, path
+    )
 
 
 @pytest.mark.parametrize("used", [0, 1])
@@ -92,7 +99,11 @@ def test_either_result_may_go_unused(used, run, path):
 
 def test_half_types_give_float32_unless_asked(path):
     x, label = tensor([0.0, 1], "bfloat16", grad=True), paddle.to_tensor(0)
-    for asked, dtype in [(None, paddle.float32), ("bfloat16", paddle.bfloat16), ("float64", paddle.float64)]:
+    for asked, dtype in [
+        (None, paddle.float32),
+        ("bfloat16", paddle.bfloat16),
+        ("float64", paddle.float64),
+    ]:
         results = pn.log_prob_from_logits(x, label, return_entropy=True, dtype=asked)
         assert [(each.dtype, each.shape) for each in results] == [(dtype, [])] * 2
         assert paddle.grad(results, x)[0].dtype == paddle.bfloat16
@@ -103,7 +114,12 @@ def test_half_types_give_float32_unless_asked(path):
 def test_an_ignored_label_gives_zero_whatever_its_row_holds(run, ignore_index, path):
     x = np.float32([[0, 1], [math.nan, 0], [-INF, -INF], [INF, 0], [0, 1]])
     labels = np.array([ignore_index] * 4 + [1])
-    value, gradient = run(at_labels(labels, ignore_index=ignore_index), [x], np.ones(5, "f4"))
+
+    def call(x):  # a graph would round a large constant
+        high, low, shift = map(paddle.to_tensor, (*np.divmod(labels, 2**32), np.array([2**32])))
+        return pn.log_prob_from_logits(x, high * shift + low, ignore_index=ignore_index)
+
+    value, gradient = run(call, [x], np.ones(5, "f4"))
     assert_identical(value[:4], np.zeros(4, "f4"))
     assert not gradient[:4].any()
     np.testing.assert_allclose([value[4], gradient[4, 1]], [-0.313262, 0.268941], 1e-5)
@@ -138,13 +154,22 @@ def test_no_rows_and_no_labels(path):
 
 
 def test_second_derivatives_are_those_of_log_softmax_and_the_entropy(path):
-    x, weights = array([[18, 0, -1], [0.5, 0, -1]], "float64"), [array([[1, 0.5, 0.25]] * 2, "float64")]
-    labels, g = np.array([[0, 0, -100], [2, 1, 2]]), array([[1, 2, 3, 4], [-1, 2, 3, 0.5]], "float64")
+    x, weights = (
+        array([[18, 0, -1], [0.5, 0, -1]], "float64"),
+        [array([[1, 0.5, 0.25]] * 2, "float64")],
+    )
+    labels, g = (
+        np.array([[0, 0, -100], [2, 1, 2]]),
+        array([[1, 2, 3, 4], [-1, 2, 3, 0.5]], "float64"),
+    )
     call = at_labels(labels, return_entropy=True, temperature=0.7)
     toward_x, toward_g = second_order(call, [x], g, weights)
     of_rows, of_entropy = (
         second_order(functools.partial(op, temperature=0.7), [x], incoming, weights)
-        for op, incoming in [(LOG_SOFTMAX, array([[3, 0, 0], [0, 2, 2]], "float64")), (LOGIT_ROWS["entropy_from_logits"], g[:, 3:].copy())]
+        for op, incoming in [
+            (LOG_SOFTMAX, array([[3, 0, 0], [0, 2, 2]], "float64")),
+            (LOGIT_ROWS["entropy_from_logits"], g[:, 3:].copy()),
+        ]
     )
     np.testing.assert_allclose(toward_x, of_rows[0] + of_entropy[0], 1e-11)
     picked = np.take_along_axis(of_rows[1], labels.clip(0), -1) * (labels >= 0)

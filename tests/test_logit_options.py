@@ -3,17 +3,16 @@
 import functools
 import math
 
-import mpmath
 import numpy as np
 import paddle
 import pytest
 
 import paddle_numerics as pn
 
-from .arrays import array, assert_identical, numpy, tensor
+from .arrays import assert_identical, numpy, tensor
 from .dense_rows import dense_pairs, truth
 from .derivatives import second_order
-from .logit_table import LOGIT_ROWS, each_divergence, each_of_logits, hard_pairs, stacked
+from .logit_table import LOGIT_ROWS, each_of_logits, stacked
 from .modes import ast, dynamic, each_mode, sot, static
 from .second_derivatives import check_second_order, second_order_rows
 from .table import TABLE, each_float
@@ -40,7 +39,7 @@ def check(op, operands, path, run=dynamic, expected=None, **options):
 
 @each_of_logits
 @each_float
-@pytest.mark.parametrize(("classes", "temperature"), [(2, 0.6), (10, 1.7), (130, 0.1)])
+@pytest.mark.parametrize(("classes", "temperature"), [(2, 0.6), (10, 1.7), (130, 0.1), (600, 0.7)])
 def test_hard_rows_at_a_temperature(op, dtype, classes, temperature, path):
     check(op, stacked(op, dtype, classes), path, temperature=temperature)
 
@@ -55,13 +54,20 @@ def test_an_extreme_temperature(op, dtype, temperature, path):
 @each_of_logits
 @pytest.mark.parametrize("temperature", [1e-300, 1e300])
 def test_logits_that_are_as_extreme_as_their_temperature(op, temperature, path):
-    check(op, [x * temperature for x in op.ordinary("float64", (2, 5))], path, temperature=temperature)
+    check(
+        op, [x * temperature for x in op.ordinary("float64", (2, 5))], path, temperature=temperature
+    )
 
 
 @each_of_logits
 @pytest.mark.parametrize(
     ("own", "dtype"),
-    [("float16", "float32"), ("bfloat16", "float32"), ("bfloat16", "float64"), ("float32", "float64")],
+    [
+        ("float16", "float32"),
+        ("bfloat16", "float32"),
+        ("bfloat16", "float64"),
+        ("float32", "float64"),
+    ],
 )
 def test_a_wider_result_has_its_own_bounds(op, own, dtype, path):
     check(op, stacked(op, own, 10), path, temperature=0.7, dtype=dtype)
@@ -94,7 +100,9 @@ def test_dense_rows(op, dtype, classes, temperature, path):
 def test_the_dense_rows_truth_is_mpmaths(op):
     operands = stacked(op, "float64", 60, dense_pairs)
     g = op.incoming(operands)
-    for a, b in zip(truth(op.name, operands, g, 0.6), op.oracle(operands, g, temperature=0.6), strict=True):
+    for a, b in zip(
+        truth(op.name, operands, g, 0.6), op.oracle(operands, g, temperature=0.6), strict=True
+    ):
         with np.errstate(invalid="ignore"):
             size = np.where(np.isfinite(b), abs(b), 0).max(-1, keepdims=True)
             assert ((a == b) | (abs(a - b) <= 2e-14 * size)).all()
@@ -112,7 +120,9 @@ def test_the_portable_path_in_pieces(op, shape):
     moved = [np.moveaxis(x, 1, -1) for x in operands]
     op.check(results, moved, g, "portable", expected=truth(op.name, moved, g))
     with pn.backend("native"):
-        native = second_order(functools.partial(op, axis=1), operands, np.moveaxis(g, -1, 1), operands)
+        native = second_order(
+            functools.partial(op, axis=1), operands, np.moveaxis(g, -1, 1), operands
+        )
     for a, b in zip(seconds, native, strict=True):
         np.testing.assert_allclose(a, b, 0, 1e-4 * abs(b).max())
 
@@ -128,7 +138,9 @@ def test_kl_overflows_in_the_results_dtype(path):
 
 def test_logits_that_a_division_would_spoil(path):
     p, q = (tensor([first, 20.5, 19], "bfloat16") for first in (21.25, 21.375))
-    assert pn.kl_from_logits(p, q, temperature=0.6, dtype="float32").item() == pytest.approx(0.00378, 2e-3)
+    assert pn.kl_from_logits(p, q, temperature=0.6, dtype="float32").item() == pytest.approx(
+        0.00378, 2e-3
+    )
     x = tensor([7000, 7004], "float16")
     assert numpy(pn.log_softmax(x, temperature=0.1)).tolist() == [-40, 0]
 
@@ -218,11 +230,17 @@ def test_a_keyword_argument_is_not_lost_in_the_place_of_name():
 @pytest.mark.parametrize(
     ("option", "value", "error", "message"),
     [
-        *(("temperature", t, ValueError, "positive and finite") for t in (0, -1.0, INF, math.nan, 10**400)),
+        *(
+            ("temperature", t, ValueError, "positive and finite")
+            for t in (0, -1.0, INF, math.nan, 10**400)
+        ),
         ("temperature", "2", TypeError, "must be a number, not str"),
         ("temperature", True, TypeError, "must be a number, not bool"),
         ("temperature", paddle.ones([]), TypeError, "divide .* first, and mask classes after"),
-        *(("dtype", d, TypeError, "accepted are float32, float64") for d in ("float16", "int64", 3)),
+        *(
+            ("dtype", d, TypeError, "accepted are float32, float64")
+            for d in ("float16", "int64", 3)
+        ),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -351,8 +351,14 @@ def test_bad_input(op, path):
         (TypeError, "'axis' must be an integer", [x, *rest], [0, 1]),
         (ValueError, "has no axis 2", [x, *rest], 2),
         (ValueError, "has no axis -3", [x, *rest], -3),
-        (ValueError, r"of shape \[\] has no axis", [paddle.ones([]), *rest], -1 if op.reduces else 1),
-        *[(ValueError, "the class axis is empty", [paddle.ones([2, 0])] * op.arity, -1)] * op.reduces,
+        (
+            ValueError,
+            r"of shape \[\] has no axis",
+            [paddle.ones([]), *rest],
+            -1 if op.reduces else 1,
+        ),
+        *[(ValueError, "the class axis is empty", [paddle.ones([2, 0])] * op.arity, -1)]
+        * op.reduces,
     ]:
         with pytest.raises(error, match=rf"{op.name}\(\): .*{message}"):
             op(*operands, axis=axis)

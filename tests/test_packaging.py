@@ -114,9 +114,7 @@ def test_the_wheels_cuda_library_stands_alone_and_has_the_chips_that_it_lists(tm
     # It loads with no driver, and a launch then fails with CUDA's own words.
     x = np.ones(3, "f4")
     memory = memory_of_array(x)
-    launch = Library(library, lambda _: memory).bind(
-        "entr", [memory] * 2, {VALUE: memory}
-    )
+    launch = Library(library, lambda _: memory).bind("entr", [memory] * 2, {VALUE: memory})
     if not shutil.which("nvidia-smi"):
         with pytest.raises(RuntimeError, match="CUDA"):
             launch(0)

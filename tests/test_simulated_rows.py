@@ -28,7 +28,9 @@ def test_hard_rows(op, dtype, classes):
     options = options_for(dtype) if classes > 2 else {}
     g = op.incoming(operands, dtype=options.get("dtype"))
     for saves in (False, True):
-        op.check(simulate(op.name, operands, g, saves=saves, **options), operands, g, "native", **options)
+        op.check(
+            simulate(op.name, operands, g, saves=saves, **options), operands, g, "native", **options
+        )
 
 
 @each_of_logits
@@ -37,16 +39,28 @@ def test_dense_rows_of_a_vocabulary(op, dtype, classes):
     operands, options = stacked(op, dtype, classes, dense_pairs), options_for(dtype)
     g = op.incoming(operands, dtype="float32")
     expected = truth(op.name, operands, g, **options)
-    op.check(simulate(op.name, operands, g, **options), operands, g, "native", expected=expected, **options)
+    op.check(
+        simulate(op.name, operands, g, **options),
+        operands,
+        g,
+        "native",
+        expected=expected,
+        **options,
+    )
 
 
 @each_of_logits
-@pytest.mark.parametrize(("shape", "axis"), [((1, 600_000), 1), ((20_000, 2), 1), ((1, 70, 16_384), 1)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1, 600_000), 1), ((20_000, 2), 1), ((1, 70, 16_384), 1)], ids=str
+)
 def test_one_long_row_many_short_ones_and_the_classes_inside(op, shape, axis):
     operands = op.ordinary("float32", shape)
     g = op.incoming(operands, axis)
+    g[:, 0] *= -1  # or in some row of two, log_softmax's gradient would cancel
     results = simulate(op.name, operands, g, axis=axis - len(shape))
-    results, operands, (g,) = ([np.moveaxis(x, axis, -1) for x in each] for each in (results, operands, [g]))
+    results, operands, (g,) = (
+        [np.moveaxis(x, axis, -1) for x in each] for each in (results, operands, [g])
+    )
     op.check(results, operands, g, "native", expected=truth(op.name, operands, g))
 
 
@@ -56,7 +70,9 @@ def test_labels(dtype, classes, picks):
     (x,) = stacked(LOG_SOFTMAX, dtype, classes)
     labels = some_labels(x, picks)
     g = incoming_for(x, labels, True)
-    results = simulate("log_prob_from_logits", [x], g, labels=labels, with_entropy=True, temperature=0.6)
+    results = simulate(
+        "log_prob_from_logits", [x], g, labels=labels, with_entropy=True, temperature=0.6
+    )
     check_log_probs(results, x, labels, g, "native", 0.6)
 
 

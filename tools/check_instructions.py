@@ -137,14 +137,23 @@ def of_rows(code: Code, function: str, fraction_bits: int, *, backward: bool) ->
 
     def gain(each: Instruction) -> tuple[int, int, int]:
         is_pack = each.width == 16
-        return 16 * (is_pack and each.kind == "LDG"), 16 * (is_pack and each.kind == "STG"), each.name == "MUFU.EX2"
+        return (
+            16 * (is_pack and each.kind == "LDG"),
+            16 * (is_pack and each.kind == "STG"),
+            each.name == "MUFU.EX2",
+        )
 
     loops = [each for each in code if each.target is not None and each.target < each.index]
     turns = [turn_of(code, back, gain, goal) for back in loops]
     # The aim is for both passes together, and the backward one has room to spare.
     share = 0.7 if (function, size, backward) == ("Kl", 2, False) else 1
     title = f"rows: {function} {dtype}" + " backward" * backward
-    return Count(title, min(filter(None, turns), key=len, default=None), lanes, operands * size * (1 + backward) / share)
+    return Count(
+        title,
+        min(filter(None, turns), key=len, default=None),
+        lanes,
+        operands * size * (1 + backward) / share,
+    )
 
 
 def counts(kernels: dict[str, Code]) -> Iterator[Count]:

@@ -98,15 +98,24 @@ def shortest_way(
 
 
 def turn_of(
-    code: Code, back: Instruction, gain: Callable[[Instruction], tuple[int, ...]], goal: tuple[int, ...]
+    code: Code,
+    back: Instruction,
+    gain: Callable[[Instruction], tuple[int, ...]],
+    goal: tuple[int, ...],
 ) -> Code | None:
     """The shortest way once through the loop that `back` closes, and round no loop inside it."""
     start = back.target or 0
     once = [
-        each._replace(target=None) if each.target is not None and each.target <= each.index else each
+        each._replace(target=None)
+        if each.target is not None and each.target <= each.index
+        else each
         for each in code
     ]
     inside = range(start, back.index + 1)
     return shortest_way(
-        once, start, lambda each: each.index == back.index, lambda each: gain(each) if each.index in inside else None, goal
+        once,
+        start,
+        lambda each: each.index == back.index,
+        lambda each: gain(each) if each.index in inside else None,
+        goal,
     )

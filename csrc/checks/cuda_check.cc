@@ -87,11 +87,13 @@ void compare(const RowCase& c, cudaStream_t stream, bool captured) {
       if (!data) return;
       const size_t skew = uintptr_t(data) % 16;
       copies.push_back({data, bytes, std::make_unique<DeviceMemory>(skew + bytes)});
-      data = reinterpret_cast<std::remove_reference_t<decltype(data)>>(copies.back().device->data() + skew);
+      data = reinterpret_cast<std::remove_reference_t<decltype(data)>>(
+          copies.back().device->data() + skew);
       require_cuda(cudaMemcpyAsync(data, copies.back().host, bytes, cudaMemcpyDefault, stream));
     };
     const auto move_tensor = [&](pn_typed_tensor& each, size_t size) {
-      move(each.tensor.data, count_of({each.tensor.shape, each.tensor.shape + each.tensor.rank}) * size);
+      move(each.tensor.data,
+           count_of({each.tensor.shape, each.tensor.shape + each.tensor.rank}) * size);
     };
     for (pn_typed_tensor& each : call.inputs) move_tensor(each, size_of_dtype(each.dtype));
     for (pn_typed_tensor& each : call.outputs) move_tensor(each, size_of_dtype(each.dtype));
@@ -105,7 +107,8 @@ void compare(const RowCase& c, cudaStream_t stream, bool captured) {
     captured ? replay(stream, work) : work();
     require_cuda(cudaStreamSynchronize(stream));
     for (const Copy& copy : copies) {
-      require_cuda(cudaMemcpy(copy.host, copy.device->data() + uintptr_t(copy.host) % 16, copy.bytes, cudaMemcpyDefault));
+      require_cuda(cudaMemcpy(copy.host, copy.device->data() + uintptr_t(copy.host) % 16,
+                              copy.bytes, cudaMemcpyDefault));
     }
   });
   c.require_close(actual, expected, "the GPU differs from the CPU");
@@ -128,6 +131,7 @@ int main() {
     }
   }
   printf("%s gave the CPU's bits in %d calls.\n", properties.name, calls);
-  calls = for_each_row_case(generator, [&](const RowCase& c) { compare(c, stream, generator.below(3) == 0); });
+  calls = for_each_row_case(generator,
+                            [&](const RowCase& c) { compare(c, stream, generator.below(3) == 0); });
   printf("It agreed with the CPU in %d calls of the functions of rows.\n", calls);
 }

@@ -1,6 +1,7 @@
 // Requires the same bits from a plain loop over the scalar functions, from every instruction set
 // that this CPU has, under flush-to-zero, in any order of tasks, and from the CUDA thread bodies on
-// a simulated grid. Of rows, that grid need only come close. Prints a checksum of them, which every platform must share.
+// a simulated grid. Of rows, that grid need only come close. Prints a checksum of them, which every
+// platform must share.
 #include "checks/cases.h"
 #include "checks/rows.h"
 #include "cuda/schedule.h"
@@ -111,7 +112,8 @@ void check_attempts(const Kind& kind, Generator& generator) {
 }
 
 void check_rows(const RowCase& c, uint64_t& checksum) {
-  const auto expected = c.results_of([](const pn_rows_call& call) { require_success(pn_cpu_run_rows(&call, 0, nullptr)); });
+  const auto expected = c.results_of(
+      [](const pn_rows_call& call) { require_success(pn_cpu_run_rows(&call, 0, nullptr)); });
   for (const double result : expected) checksum = (checksum ^ to_bits(result)) * 0x100000001b3;
   for (int isa = std::min(1, pn_cpu_best_isa()); isa <= pn_cpu_best_isa(); ++isa) {
     const auto actual = c.results_of([=](const pn_rows_call& call) {
@@ -120,7 +122,8 @@ void check_rows(const RowCase& c, uint64_t& checksum) {
       set_float_mode(kDefaultFloatMode);
     });
     const auto same_bits = [](double a, double b) { return to_bits(a) == to_bits(b); };
-    c.require(std::equal(actual.begin(), actual.end(), expected.begin(), same_bits), "the instruction sets differ");
+    c.require(std::equal(actual.begin(), actual.end(), expected.begin(), same_bits),
+              "the instruction sets differ");
   }
 
   const auto simulated = c.results_of([](const pn_rows_call& call) {

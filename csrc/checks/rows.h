@@ -45,12 +45,14 @@ struct RowCase {
   }
 
   void require(bool holds, const char* complaint) const {
-    if (!holds) printf("Row operator %d, order %d, dtype %d: ", call.op, call.order, call.inputs[kP].dtype);
+    if (!holds)
+      printf("Row operator %d, order %d, dtype %d: ", call.op, call.order, call.inputs[kP].dtype);
     require_success(holds ? nullptr : complaint);
   }
 
   // Two devices differ in their roundings, by no more than the bounds allow.
-  void require_close(const std::vector<double>& actual, const std::vector<double>& expected, const char* complaint) const {
+  void require_close(const std::vector<double>& actual, const std::vector<double>& expected,
+                     const char* complaint) const {
     size_t begin = 0;
     for (size_t k = 0; k < outputs.size(); ++k) {
       const int dtype = call.outputs[places[k]].dtype;
@@ -59,7 +61,9 @@ struct RowCase {
       for (const double each : expected) {
         if (std::isfinite(each)) largest = std::max(largest, std::abs(each));
       }
-      const double tolerance = largest * (dtype < PN_FLOAT32 ? 1e-2 : dtype == PN_FLOAT32 ? 1e-4 : 1e-11);
+      const double tolerance = largest * (dtype < PN_FLOAT32    ? 1e-2
+                                          : dtype == PN_FLOAT32 ? 1e-4
+                                                                : 1e-11);
       for (; begin < end; ++begin) {
         const double a = actual[begin], b = expected[begin];
         require(to_bits(a) == to_bits(b) || std::abs(a - b) <= tolerance, complaint);
@@ -68,7 +72,9 @@ struct RowCase {
   }
 };
 
-inline size_t size_of_dtype(int dtype) { return dtype == PN_FLOAT64 ? 8 : dtype == PN_FLOAT32 ? 4 : 2; }
+inline size_t size_of_dtype(int dtype) {
+  return dtype == PN_FLOAT64 ? 8 : dtype == PN_FLOAT32 ? 4 : 2;
+}
 
 inline Array random_numbers(const Shape& shape, int dtype, Generator& generator, bool wild) {
   Array array(shape, size_of_dtype(dtype), generator.below(3));
@@ -98,7 +104,8 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   pn_rows_call& call = c.call = {};
   call.op = op, call.order = order, call.axis = -2, call.weight = 0.3, call.ignore_index = -1;
   call.temperature = kTemperatures[generator.below(std::size(kTemperatures))];
-  call.result_dtype = generator.below(2) ? dtype : std::max<int>(dtype, PN_FLOAT32 + (generator.below(4) == 0));
+  call.result_dtype =
+      generator.below(2) ? dtype : std::max<int>(dtype, PN_FLOAT32 + (generator.below(4) == 0));
   call.with_entropy = has_labels && generator.below(2);
   Shape reduced = full, of_q = full, of_labels = full;
   of_labels[1] = 1 + generator.below(5);
@@ -119,7 +126,9 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   for (int i = 0; i <= order; ++i) {
     if (i == kTowardQ && !has_q) continue;
     const bool is_reduced = order == 0 || i == kTowardG;
-    const int own = is_reduced ? call.result_dtype : i == kTowardQ && of_q != full ? std::max<int>(dtype, PN_FLOAT32) : dtype;
+    const int own = is_reduced                      ? call.result_dtype
+                    : i == kTowardQ && of_q != full ? std::max<int>(dtype, PN_FLOAT32)
+                                                    : dtype;
     c.outputs.emplace_back(is_reduced ? reduced : full, size_of_dtype(own), generator.below(2));
     call.outputs[i] = {c.outputs.back().tensor(), own};
     c.places.push_back(i);

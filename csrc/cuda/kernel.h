@@ -1,4 +1,5 @@
-// Makes a kernel of a thread body: a struct with Arguments, an Index type, and run(arguments, thread).
+// Makes a kernel of a thread body: a struct with Arguments, an Index type, and run(arguments,
+// thread).
 #pragma once
 
 #include "cuda/launch.h"

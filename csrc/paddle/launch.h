@@ -34,7 +34,8 @@ void run_on_gpu(const char* name, const phi::Place& place, Prepare prepare, Run 
   if (const char* error = prepare(&bytes)) fail(name, error);
   // It may be freed at once: the context hands its memory only to later work on the same stream.
   const Tensor workspace = bytes ? allocate({int64_t(bytes)}, DataType::UINT8, place) : Tensor();
-  if (const char* error = run(bytes ? describe(workspace).data : nullptr, gpu().stream_of(&context_of(place)))) {
+  if (const char* error =
+          run(bytes ? describe(workspace).data : nullptr, gpu().stream_of(&context_of(place)))) {
     PN_THROW(External, "%s(): CUDA error: %s", name, error);
   }
 }
@@ -86,9 +87,12 @@ class Launch {
   void run() const {
     if (count_ == 0) return;
     if (is_gpu(place_)) {
-      return run_on_gpu(kOperatorNames[shared_.op], place_,
+      return run_on_gpu(
+          kOperatorNames[shared_.op], place_,
           [&](size_t* bytes) { return gpu().prepare(calls_, count_, bytes); },
-          [&](void* workspace, void* stream) { return gpu().run(calls_, count_, workspace, stream); });
+          [&](void* workspace, void* stream) {
+            return gpu().run(calls_, count_, workspace, stream);
+          });
     }
     if (!is_cpu(place_)) fail("no kernel for this device");
     static const int isa = pn_cpu_best_isa();

@@ -19,7 +19,8 @@ class Logits {
   static void register_with_paddle() {
     const Names inputs = {"X", "Y", "Label"}, gradients = each(Grad, {"X", "Y"});
     const Names saved = joined(inputs, {"Summary", Grad("Out")});
-    const auto define = [](const char* name, int order, Names from, Names to, paddle::KernelFunc kernel) {
+    const auto define = [](const char* name, int order, Names from, Names to,
+                           paddle::KernelFunc kernel) {
       return OpMetaInfoBuilder(name, order)
           .Inputs(std::move(from))
           .Outputs(std::move(to))
@@ -33,7 +34,8 @@ class Logits {
 
     const char* const dynamic = "pn_dynamic_logits";
     define(dynamic, 0, joined(inputs, {"Summary"}), {"Out"}, on_its_device<forward>)
-        .SetInferShapeFn([](const Shapes& shapes, const std::vector<Shapes>& lists, const Attributes& attributes) {
+        .SetInferShapeFn([](const Shapes& shapes, const std::vector<Shapes>& lists,
+                            const Attributes& attributes) {
           return Shapes{infer_shape(shapes, lists, attributes)[0]};
         })
         .SetInferSpmdFn(shard_forward);
@@ -44,7 +46,18 @@ class Logits {
 
  private:
   enum Input { kX, kY, kLabel, kSummary, kIncoming };
-  enum Option { kWantsX, kWantsY, kFunction, kAxis, kResultBits, kTemperature, kWeight, kIgnoreIndex, kWithEntropy, kOptionCount };
+  enum Option {
+    kWantsX,
+    kWantsY,
+    kFunction,
+    kAxis,
+    kResultBits,
+    kTemperature,
+    kWeight,
+    kIgnoreIndex,
+    kWithEntropy,
+    kOptionCount
+  };
   using Options = std::vector<int64_t>;
 
   // Inference may not throw, so it makes do with anything. The kernel then refuses it.
@@ -53,9 +66,17 @@ class Logits {
   }
   static RowOptions decoded(const Options& o, DataType operand) {
     if (!are_known(o)) return {PN_OP_log_softmax, -1, true, operand};
-    const DataType result = o[kResultBits] == 64 ? DataType::FLOAT64 : o[kResultBits] == 32 ? DataType::FLOAT32 : operand;
-    return {int(o[kFunction]), int(o[kAxis]), true, result, double_with_bits(o[kTemperature]),
-            double_with_bits(o[kWeight]), o[kIgnoreIndex], o[kWithEntropy] != 0};
+    const DataType result = o[kResultBits] == 64   ? DataType::FLOAT64
+                            : o[kResultBits] == 32 ? DataType::FLOAT32
+                                                   : operand;
+    return {int(o[kFunction]),
+            int(o[kAxis]),
+            true,
+            result,
+            double_with_bits(o[kTemperature]),
+            double_with_bits(o[kWeight]),
+            o[kIgnoreIndex],
+            o[kWithEntropy] != 0};
   }
 
   static RowLaunch launch_of(Context* context) {
@@ -77,7 +98,8 @@ class Logits {
   static void forward(Context* context) {
     const Tensor& given = context->InputAt(kSummary);
     Tensor summaries;
-    set_output(context, 0, launch_of(context).value(given.dims() == phi::DDim{0} ? &summaries : nullptr));
+    set_output(context, 0,
+               launch_of(context).value(given.dims() == phi::DDim{0} ? &summaries : nullptr));
     if (summaries.defined()) dense(given).ShareDataWith(dense(summaries));
   }
 
@@ -90,35 +112,44 @@ class Logits {
 
   static void backward(Context* context) {
     require_inputs(context, 5);
-    const auto results = launch_of(context).gradients(context->InputAt(kIncoming), wanted(context), context->InputAt(kSummary));
+    const auto results = launch_of(context).gradients(context->InputAt(kIncoming), wanted(context),
+                                                      context->InputAt(kSummary));
     for (int i = 0; i < 2; ++i) set_output(context, i, results[i]);
   }
 
   static void double_backward(Context* context) {
     require_inputs(context, 6);
-    const auto results = launch_of(context).second_order(context->InputAt(3), wanted(context), {context->InputAt(4), context->InputAt(5)});
+    const auto results = launch_of(context).second_order(
+        context->InputAt(3), wanted(context), {context->InputAt(4), context->InputAt(5)});
     for (int i = 0; i < 3; ++i) set_output(context, i, results[i]);
   }
 
-  static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&, const Attributes& attributes) {
+  static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&,
+                            const Attributes& attributes) {
     const RowOptions options = decoded(paddle::any_cast<Options>(attributes[0]), DataType::FLOAT32);
-    const Shape full = options.operand_count() == 2 ? broadcast(inputs[kX], inputs[kY]) : inputs[kX];
+    const Shape full =
+        options.operand_count() == 2 ? broadcast(inputs[kX], inputs[kY]) : inputs[kX];
     return {options.result_shape(full, inputs[kLabel], true), {1}};
   }
 
-  static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&, const Attributes& attributes) {
-    return {decoded(paddle::any_cast<Options>(attributes[0]), inputs[kX]).result_dtype, DataType::FLOAT64};
+  static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&,
+                               const Attributes& attributes) {
+    return {decoded(paddle::any_cast<Options>(attributes[0]), inputs[kX]).result_dtype,
+            DataType::FLOAT64};
   }
 
   // Python has gathered the classes, and given x as each stand-in. So the elementwise rules hold.
-  static phi::distributed::SpmdInfo shard_forward(const Shardings& inputs, const Attributes& attributes) {
+  static phi::distributed::SpmdInfo shard_forward(const Shardings& inputs,
+                                                  const Attributes& attributes) {
     auto rule = pn::shard_forward<2>(inputs, attributes);
     rule.first = {rule.first[kX], rule.first[kY], rule.first[kX], rule.first[kX]};
     return rule;
   }
   static phi::distributed::SpmdInfo shard_backward(const Shardings& inputs, const Attributes&) {
-    const Shape full = broadcast(common::vectorize(sharding(inputs, kX).dims()), common::vectorize(sharding(inputs, kY).dims()));
-    auto rule = shard_gradients<2>(inputs, {common::make_ddim(full), sharding(inputs, kIncoming).dist_attr()});
+    const Shape full = broadcast(common::vectorize(sharding(inputs, kX).dims()),
+                                 common::vectorize(sharding(inputs, kY).dims()));
+    auto rule = shard_gradients<2>(
+        inputs, {common::make_ddim(full), sharding(inputs, kIncoming).dist_attr()});
     rule.first = {rule.first[kX], rule.first[kY], rule.first[kX], rule.first[kX], rule.first[2]};
     return rule;
   }

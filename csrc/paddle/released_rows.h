@@ -16,7 +16,9 @@ class ReleasedRows {
     if (kOp == PN_OP_js_from_logits) attributes.push_back("weight: int64_t");
     if (kOperands == 2) attributes = joined({"need_x: bool", "need_y: bool"}, attributes);
     const Signature signature(kRowOperatorNames[kOp], kOperands, attributes);
-    signature.forward(on_its_device<forward>).SetInferShapeFn(infer_shape).SetInferDtypeFn(infer_dtype);
+    signature.forward(on_its_device<forward>)
+        .SetInferShapeFn(infer_shape)
+        .SetInferDtypeFn(infer_dtype);
     signature.backward(on_its_device<backward>);
   }
 
@@ -25,13 +27,19 @@ class ReleasedRows {
   static constexpr int kQ = kOperands - 1, kG = kOperands, kAxis = kOperands == 2 ? 2 : 0;
 
   static RowOptions options_of(const Attributes& attributes, DataType dtype) {
-    RowOptions options = {kOp, paddle::any_cast<int>(attributes[kAxis]), paddle::any_cast<bool>(attributes[kAxis + 1]), dtype};
-    if (kOp == PN_OP_js_from_logits) options.weight = double_with_bits(paddle::any_cast<int64_t>(attributes[kAxis + 2]));
+    RowOptions options = {kOp, paddle::any_cast<int>(attributes[kAxis]),
+                          paddle::any_cast<bool>(attributes[kAxis + 1]), dtype};
+    if (kOp == PN_OP_js_from_logits)
+      options.weight = double_with_bits(paddle::any_cast<int64_t>(attributes[kAxis + 2]));
     return options;
   }
   static RowLaunch launch_of(Context* context) {
     const Tensor& p = context->InputAt(0);
-    return {options_of(context->Attrs(), p.dtype()), place_to_run(*context->AllMutableInput()), p, context->InputAt(kQ), {}};
+    return {options_of(context->Attrs(), p.dtype()),
+            place_to_run(*context->AllMutableInput()),
+            p,
+            context->InputAt(kQ),
+            {}};
   }
 
   static void forward(Context* context) { set_output(context, 0, launch_of(context).value()); }
@@ -39,15 +47,18 @@ class ReleasedRows {
   static void backward(Context* context) {
     require_inputs(context, kG + 1);
     const auto results = launch_of(context).gradients(
-        context->InputAt(kG), {needs_gradient<kOperands>(context, 0), needs_gradient<kOperands>(context, 1)});
+        context->InputAt(kG),
+        {needs_gradient<kOperands>(context, 0), needs_gradient<kOperands>(context, 1)});
     for (int i = 0; i < kOperands; ++i) set_output(context, i, results[i]);
   }
 
-  static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&, const Attributes& attributes) {
+  static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&,
+                            const Attributes& attributes) {
     const RowOptions options = options_of(attributes, DataType::FLOAT32);
     return {options.result_shape(broadcast(inputs[0], inputs[kQ]), {}, options.keepdim)};
   }
-  static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&, const Attributes&) {
+  static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&,
+                               const Attributes&) {
     return {inputs[0]};
   }
 };

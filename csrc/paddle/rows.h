@@ -56,7 +56,8 @@ Tensor summed_for(const Tensor& operand, const Tensor& full) {
   }
   const Tensor totals = paddle::experimental::sum(full, axes, DataType::FLOAT64, true);
   if (!is_cpu(place_of(totals))) {
-    return paddle::experimental::reshape(paddle::experimental::cast(totals, operand.dtype()), operand.shape());
+    return paddle::experimental::reshape(paddle::experimental::cast(totals, operand.dtype()),
+                                         operand.shape());
   }
   // Not Paddle's cast, which on a CPU makes garbage of some tiny numbers in float16.
   const Tensor result = allocate(operand.dims(), operand.dtype(), phi::CPUPlace());
@@ -76,10 +77,12 @@ Tensor summed_for(const Tensor& operand, const Tensor& full) {
 // One call, with the tensors and shapes that it points to. An only operand is given again as q.
 class RowLaunch {
  public:
-  RowLaunch(const RowOptions& options, const phi::Place& place, const Tensor& p, const Tensor& q, const Tensor& labels)
+  RowLaunch(const RowOptions& options, const phi::Place& place, const Tensor& p, const Tensor& q,
+            const Tensor& labels)
       : options_(options), name_(kRowOperatorNames[options.op]), place_(place), operands_{p, q} {
     check_operands(name_, p, q);
-    call_.op = options.op, call_.axis = options.axis, call_.result_dtype = dtype_code(options.result_dtype);
+    call_.op = options.op, call_.axis = options.axis,
+    call_.result_dtype = dtype_code(options.result_dtype);
     call_.temperature = options.temperature, call_.weight = options.weight;
     call_.ignore_index = options.ignore_index, call_.with_entropy = options.with_entropy;
     call_.inputs[0] = take(p);
@@ -106,16 +109,18 @@ class RowLaunch {
   }
 
   // Toward p and q, with a lone zero for one that is not wanted.
-  std::array<Tensor, 2> gradients(const Tensor& g, std::array<bool, 2> wanted, const Tensor& summaries = {}) {
-    if (summary_count() && has_arrived(summaries) && summaries.dims() == phi::DDim{summary_count()} &&
-        summaries.dims() != operands_[0].dims()) {
+  std::array<Tensor, 2> gradients(const Tensor& g, std::array<bool, 2> wanted,
+                                  const Tensor& summaries = {}) {
+    if (summary_count() && has_arrived(summaries) &&
+        summaries.dims() == phi::DDim{summary_count()} && summaries.dims() != operands_[0].dims()) {
       call_.summaries = static_cast<double*>(take(summaries).tensor.data);
     }
     return derivatives(1, g, wanted);
   }
 
   // Toward p, q and g.
-  std::array<Tensor, 3> second_order(const Tensor& g, std::array<bool, 2> wanted, const std::array<Tensor, 2>& arriving) {
+  std::array<Tensor, 3> second_order(const Tensor& g, std::array<bool, 2> wanted,
+                                     const std::array<Tensor, 2>& arriving) {
     for (int i = 0; i < options_.operand_count(); ++i) {
       call_.inputs[3 + i] = call_.inputs[4] =
           take(or_zero(wanted[i] ? arriving[i] : Tensor(), operands_[i], operands_[i].shape()));
@@ -128,18 +133,21 @@ class RowLaunch {
  private:
   int64_t summary_count() const {
     if (!options_.has_axis(full_) || full_.end()[options_.axis] < kShortestSavedRow) return 0;
-    return common::product(common::make_ddim(full_)) / full_.end()[options_.axis] * PN_SUMMARY_LENGTH;
+    return common::product(common::make_ddim(full_)) / full_.end()[options_.axis] *
+           PN_SUMMARY_LENGTH;
   }
 
   pn_typed_tensor take(const Tensor& given) {
     const Tensor& tensor = kept_.emplace_back(moved_to(place_, contiguous_of(given)));
-    if (tensor.numel() != 0 && tensor.place() != place_) fail(name_, "the tensors differ in device");
+    if (tensor.numel() != 0 && tensor.place() != place_)
+      fail(name_, "the tensors differ in device");
     return {describe(tensor), dtype_code(tensor.dtype())};
   }
 
   Tensor add_output(int index, const Shape& shape, const Shape& seen_as, DataType dtype) {
     const Tensor output = allocate(common::make_ddim(shape), dtype, place_);
-    call_.outputs[index] = {{describe(output).data, seen_as.data(), int(seen_as.size())}, dtype_code(dtype)};
+    call_.outputs[index] = {{describe(output).data, seen_as.data(), int(seen_as.size())},
+                            dtype_code(dtype)};
     return output;
   }
 
@@ -148,7 +156,8 @@ class RowLaunch {
     if (kept_.back().numel() != common::product(common::make_ddim(reduced_))) {
       fail(name_, "the incoming gradient has the wrong shape");
     }
-    call_.inputs[2].tensor.shape = reduced_.data(), call_.inputs[2].tensor.rank = int(reduced_.size());
+    call_.inputs[2].tensor.shape = reduced_.data(),
+    call_.inputs[2].tensor.rank = int(reduced_.size());
 
     std::array<Tensor, 2> results;
     for (int i = 0; i < options_.operand_count(); ++i) {
@@ -158,7 +167,8 @@ class RowLaunch {
     }
     run(order);
     for (int i = 0; i < 2; ++i) {
-      results[i] = results[i].defined() ? summed_for(operands_[i], results[i]) : zeros({}, operands_[i].dtype(), place_);
+      results[i] = results[i].defined() ? summed_for(operands_[i], results[i])
+                                        : zeros({}, operands_[i].dtype(), place_);
     }
     return results;
   }
@@ -166,7 +176,8 @@ class RowLaunch {
   void run(int order) {
     call_.order = order;
     if (is_gpu(place_)) {
-      return run_on_gpu(name_, place_, [&](size_t* bytes) { return gpu().prepare_rows(&call_, bytes); },
+      return run_on_gpu(
+          name_, place_, [&](size_t* bytes) { return gpu().prepare_rows(&call_, bytes); },
           [&](void* workspace, void* stream) { return gpu().run_rows(&call_, workspace, stream); });
     }
     if (!is_cpu(place_)) fail(name_, "no kernel for this device");

@@ -11,7 +11,8 @@ PN_FUNCTION double element_of(const RowLayout& tensor, int64_t offset) {
   const auto* const halves = reinterpret_cast<const uint16_t*>(tensor.data);
   if (tensor.dtype == PN_FLOAT64) return reinterpret_cast<const double*>(tensor.data)[offset];
   if (tensor.dtype == PN_FLOAT32) return reinterpret_cast<const float*>(tensor.data)[offset];
-  return tensor.dtype == PN_FLOAT16 ? widen<Float16>(halves[offset]) : widen<BFloat16>(halves[offset]);
+  return tensor.dtype == PN_FLOAT16 ? widen<Float16>(halves[offset])
+                                    : widen<BFloat16>(halves[offset]);
 }
 
 template <class Number>

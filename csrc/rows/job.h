@@ -58,14 +58,15 @@ inline Temperature<double> temperature_for_double(double t) {
   const bool is_tiny = t < 0x1p-500;
   const double shrink = is_tiny ? 1 : 0.125, boost = is_tiny ? 0x1p400 : t > 0x1p500 ? 0x1p-400 : 1;
   const double rest = t * boost * shrink, inverse = 1 / rest, octaves = inverse * kLog2E;
-  const double error = fma(inverse, kLog2E, -octaves) + inverse * kLog2EError +
-                       fma(-inverse, rest, 1) * octaves;
+  const double error =
+      fma(inverse, kLog2E, -octaves) + inverse * kLog2EError + fma(-inverse, rest, 1) * octaves;
   return {shrink, boost, inverse, octaves / 2, error / 2, -2 * (1023 + 32) / octaves};
 }
 
 inline Temperature<float> temperature_for_float(double t) {
   const double octaves = 0x1.71547652b82fep0 / t;
-  return {1, 1, float(1 / t), float(octaves), float(octaves - float(octaves)), float(-127 / octaves)};
+  return {
+      1, 1, float(1 / t), float(octaves), float(octaves - float(octaves)), float(-127 / octaves)};
 }
 
 // `axis` counts from the innermost, and `extents` has 1 there.
@@ -92,8 +93,9 @@ inline void set_options(const pn_rows_call& call, RowJob& job) {
               : call.result_dtype == PN_BFLOAT16 ? 0x1.ffp127
               : call.result_dtype == PN_FLOAT32  ? 0x1.ffffffp127
                                                  : INFINITY;
-  job.tries_float = call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
-                    (call.op != PN_OP_js_from_logits || std::min(job.weight, job.other_weight) >= 0.01);
+  job.tries_float =
+      call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
+      (call.op != PN_OP_js_from_logits || std::min(job.weight, job.other_weight) >= 0.01);
   job.for_float = temperature_for_float(is_moderate ? t : 1);
   job.for_double = temperature_for_double(t);
 }
@@ -105,8 +107,10 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
   const int result = call.result_dtype;
   if (call.op < 0 || call.op >= PN_ROW_OP_COUNT) return "no such function";
   if (dtype > PN_FLOAT64 || result > PN_FLOAT64) return "no kernel for this dtype";
-  if (result != dtype && result < std::max<int>(dtype, PN_FLOAT32)) return "the result is too narrow";
-  if (!(call.temperature > 0 && call.temperature < INFINITY)) return "the temperature is out of range";
+  if (result != dtype && result < std::max<int>(dtype, PN_FLOAT32))
+    return "the result is too narrow";
+  if (!(call.temperature > 0 && call.temperature < INFINITY))
+    return "the temperature is out of range";
   if (rank > PN_MAX_RANK) return "too many dimensions";
   if (axis < 0 || axis >= std::min(p.rank, q.rank)) return "an operand lacks the class axis";
   job = {};
@@ -128,8 +132,10 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
 
   int64_t results = call.op == PN_OP_log_softmax ? job.classes : 1;
   if (call.op == PN_OP_log_prob_from_logits) {
-    if (call.labels.dtype != PN_INT32 && call.labels.dtype != PN_INT64) return "labels must be integers";
-    if (!fits(call.labels, extent_of(call.labels.tensor, axis), job.labels) || job.labels.rows.count != job.rows) {
+    if (call.labels.dtype != PN_INT32 && call.labels.dtype != PN_INT64)
+      return "labels must be integers";
+    if (!fits(call.labels, extent_of(call.labels.tensor, axis), job.labels) ||
+        job.labels.rows.count != job.rows) {
       return "the shape of the labels does not fit";
     }
     results = job.labels.length + job.with_entropy;

@@ -4,10 +4,16 @@ from ._compat import requirements as _requirements  # noqa: F401  (first, for it
 from ._dispatch.backend import backend
 from ._install import install, uninstall
 from ._logarithmic import entr, expm1mx, kl_div, rel_entr, xlog1py, xlogy, xlogy_
-from ._logits import entropy_from_logits, js_from_logits, kl_from_logits, log_prob_from_logits, log_softmax
+from ._logits import (
+    entropy_from_logits,
+    js_from_logits,
+    kl_from_logits,
+    log_prob_from_logits,
+    log_softmax,
+)
 from ._representation import nextafter, nextafter_, signbit, spacing, ulp_distance
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "backend",

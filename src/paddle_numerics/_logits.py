@@ -39,11 +39,23 @@ def log_softmax(
 
 @overload
 def log_prob_from_logits(
-    x: Tensor, label: Tensor, axis: int = ..., name: str | None = ..., *, return_entropy: Literal[False] = ..., **options: Any
+    x: Tensor,
+    label: Tensor,
+    axis: int = ...,
+    name: str | None = ...,
+    *,
+    return_entropy: Literal[False] = ...,
+    **options: Any,
 ) -> Tensor: ...
 @overload
 def log_prob_from_logits(
-    x: Tensor, label: Tensor, axis: int = ..., name: str | None = ..., *, return_entropy: Literal[True], **options: Any
+    x: Tensor,
+    label: Tensor,
+    axis: int = ...,
+    name: str | None = ...,
+    *,
+    return_entropy: Literal[True],
+    **options: Any,
 ) -> tuple[Tensor, Tensor]: ...
 @entry_point(input="x", dim="axis")  # type: ignore[misc]
 def log_prob_from_logits(
@@ -77,13 +89,21 @@ def log_prob_from_logits(
     >>> pn.log_prob_from_logits(x, paddle.to_tensor([1, -100]), temperature=2).tolist()
     [-100.0, 0.0]
     """
-    first, *entropy = _LOG_PROB.pick(x, label, axis, ignore_index, return_entropy, temperature, dtype)
+    first, *entropy = _LOG_PROB.pick(
+        x, label, axis, ignore_index, return_entropy, temperature, dtype
+    )
     return (first, entropy[0]) if entropy else first
 
 
 @entry_point(input="x", dim="axis")
 def entropy_from_logits(
-    x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None, *, temperature: float = 1.0, dtype: Any = None
+    x: Tensor,
+    axis: int = -1,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    temperature: float = 1.0,
+    dtype: Any = None,
 ) -> Tensor:
     """The entropy of `softmax(x / temperature)` along `axis`, in nats.
 
@@ -97,7 +117,14 @@ def entropy_from_logits(
 
 @entry_point(dim="axis")
 def kl_from_logits(
-    p: Tensor, q: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None, *, temperature: float = 1.0, dtype: Any = None
+    p: Tensor,
+    q: Tensor,
+    axis: int = -1,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    temperature: float = 1.0,
+    dtype: Any = None,
 ) -> Tensor:
     """KL(softmax(p) || softmax(q)) along `axis`, in nats; accurate also where the two nearly agree.
 

@@ -26,6 +26,7 @@ const char* pn_cpu_run_rows(const pn_rows_call* call, int isa, pn_parallel_for r
   const bool across = job.classes <= kShortRow || job.neighbours >= kManyNeighbours;
   const int64_t together = across ? kRowVectorBytes / sizeof(float) : 1;
   const int64_t size = divide_up(kTaskPositions, job.classes * together) * together;
-  run_tasks(job.rows, size, run, [&](int64_t, int64_t begin, int64_t end) { run_rows(job, across, begin, end); });
+  run_tasks(job.rows, size, run,
+            [&](int64_t, int64_t begin, int64_t end) { run_rows(job, across, begin, end); });
   return nullptr;
 }

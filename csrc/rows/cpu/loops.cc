@@ -31,7 +31,8 @@ void run_groups(const RowJob& job, bool across, int64_t begin, int64_t end) {
 }  // namespace
 
 void PN_RUN_ROWS(const RowJob& job, bool across, int64_t begin, int64_t end) {
-  visit_function(job.op, [&](auto function) { run_groups<decltype(function)>(job, across, begin, end); });
+  visit_function(job.op,
+                 [&](auto function) { run_groups<decltype(function)>(job, across, begin, end); });
 }
 
 }  // namespace pn

@@ -32,7 +32,9 @@ struct Span {
   using V = RowVector<Element>;
   typename FormatOf<V>::Bits* data;
 
-  PN_FUNCTION V operator[](int i) const { return load<FormatOf<V>, kRowParts>(data + i * V::kLanes); }
+  PN_FUNCTION V operator[](int i) const {
+    return load<FormatOf<V>, kRowParts>(data + i * V::kLanes);
+  }
   PN_FUNCTION void set(int i, V value) const { store<FormatOf<V>>(data + i * V::kLanes, value); }
   PN_FUNCTION void prefetch(int i) const { prefetch_beyond(data + i * V::kLanes); }
 };
@@ -53,10 +55,13 @@ class Strip {
     if (!across_) return;
     const bool is_dense = tensor.rows.count == group.job.rows;
     const int64_t step = tensor.stride == 1 ? tensor.length : 1;
-    const bool is_even = is_dense && (tensor.stride == 1 || group.first_row % tensor.stride + rows_ <= tensor.stride);
+    const bool is_even = is_dense && (tensor.stride == 1 ||
+                                      group.first_row % tensor.stride + rows_ <= tensor.stride);
     // Lanes without a row of their own repeat the first.
     for (int lane = 1; lane < kLanes; ++lane) {
-      starts_[lane] = lane >= rows_ ? starts_[0] : is_even ? starts_[0] + lane * step : tensor.start_of(group.first_row + lane);
+      starts_[lane] = lane >= rows_ ? starts_[0]
+                      : is_even     ? starts_[0] + lane * step
+                                    : tensor.start_of(group.first_row + lane);
     }
     side_by_side_ = is_even && step == 1 && rows_ == kLanes;
   }
@@ -75,7 +80,8 @@ class Strip {
   // The tensor's own memory where that will do, and otherwise a buffer that `flush` writes out.
   PN_FUNCTION Span<Element> span(int64_t first, int count) {
     using Bits = typename FormatOf<V>::Bits;
-    return {is_direct(first, count) ? reinterpret_cast<Bits*>(tensor_->data) + start_of(first) : reinterpret_cast<Bits*>(buffer_)};
+    return {is_direct(first, count) ? reinterpret_cast<Bits*>(tensor_->data) + start_of(first)
+                                    : reinterpret_cast<Bits*>(buffer_)};
   }
   PN_FUNCTION void flush(int64_t first, int count) {
     if (is_wanted() && !is_direct(first, count)) scatter(first, count);
@@ -85,7 +91,8 @@ class Strip {
   static constexpr int kDtype = kIsSingle<V> ? PN_FLOAT32 : PN_FLOAT64;
 
   PN_FUNCTION bool is_direct(int64_t first, int count) const {
-    return is_wanted() && !across_ && tensor_->dtype == kDtype && contiguous_steps(first, count) == count;
+    return is_wanted() && !across_ && tensor_->dtype == kDtype &&
+           contiguous_steps(first, count) == count;
   }
   // How many steps of a chunk, from its start, each have their lanes side by side in memory.
   PN_FUNCTION int contiguous_steps(int64_t first, int count) const {
@@ -116,7 +123,8 @@ class Strip {
       return;
     }
     for (int i = begin; i < end; ++i) {
-      const int64_t start = start_of(first + i), lanes = std::min<int64_t>(kLanes, tensor_->length - (first + i) * kLanes);
+      const int64_t start = start_of(first + i),
+                    lanes = std::min<int64_t>(kLanes, tensor_->length - (first + i) * kLanes);
       for (int lane = 0; lane < lanes; ++lane) visit(i, lane, start + lane * stride);
     }
   }
@@ -155,7 +163,8 @@ class Strip {
       if (whole == count) return;
       typename F::Bits lanes[kChunk][kLanes];
       std::fill_n(lanes[count - 1], kLanes, narrow<F>(Wide<F>(padding)));
-      each_element(first, whole, count, kLanes, [&](int i, int lane, int64_t at) { lanes[i][lane] = data[at]; });
+      each_element(first, whole, count, kLanes,
+                   [&](int i, int lane, int64_t at) { lanes[i][lane] = data[at]; });
       for (int i = whole; i < count; ++i) buffer_[i] = widened<F>(lanes[i]);
     });
   }
@@ -173,7 +182,8 @@ class Strip {
       }
       typename F::Bits lanes[kChunk][kLanes];
       for (int i = whole; i < count; ++i) narrowed<F>(lanes[i], buffer_[i]);
-      each_element(first, whole, count, rows_, [&](int i, int lane, int64_t at) { data[at] = lanes[i][lane]; });
+      each_element(first, whole, count, rows_,
+                   [&](int i, int lane, int64_t at) { data[at] = lanes[i][lane]; });
     });
   }
 

@@ -22,7 +22,8 @@ struct Chunk {
     _Pragma("GCC unroll 1") for (int i = 0; i < count; ++i) visit(i);
   }
   PN_FUNCTION Inputs<V> operator[](int i) const {
-    const auto at = [&](int input) PN_INLINED { return kReads >> input & 1 ? spans[input][i] : V(0); };
+    const auto at = [&](int input)
+                        PN_INLINED { return kReads >> input & 1 ? spans[input][i] : V(0); };
     return {at(kP), at(kQ), at(kG), at(kAtP), at(kAtQ)};
   }
 };
@@ -36,13 +37,16 @@ class Lanes {
   const RowJob& job;
 
   explicit Lanes(const Group& group)
-      : job(group.job), group_(group), steps_(group.across ? job.classes : divide_up(job.classes, kLanes)) {}
+      : job(group.job),
+        group_(group),
+        steps_(group.across ? job.classes : divide_up(job.classes, kLanes)) {}
 
   // Tiles are merged in pairs, and then the lanes are, in an order that only the shape decides.
   template <int kReads, class Summariser>
   __attribute__((noinline)) auto reduce(const Summariser summariser) {
     using Summary = typename Summariser::Summary;
-    const auto merge = [&](const Summary& a, const Summary& b) PN_OUTLINED { return summariser.merge(a, b); };
+    const auto merge = [&](const Summary& a, const Summary& b)
+                           PN_OUTLINED { return summariser.merge(a, b); };
     Summary waiting[64];
     int depth = 0;
     for (int64_t first = 0, tiles = 0; first < steps_; first += Summariser::kLongestTile) {
@@ -118,7 +122,8 @@ class Lanes {
   Numbers<Number, kCount> of_each_row(Of of) const {
     Numbers<Number, kCount> results = {};
     if (job.labels.length == 0) return results;
-    fill(&results, kCount, [&](int lane, Element* fields, int) { std::copy_n(of(row(lane)).each, kCount, fields); });
+    fill(&results, kCount,
+         [&](int lane, Element* fields, int) { std::copy_n(of(row(lane)).each, kCount, fields); });
     return results;
   }
 
@@ -143,14 +148,17 @@ class Lanes {
   }
 
   Row<Element> row(int lane) const { return {job, group_.first_row + lane, 0, 1, 0, job.classes}; }
-  double* summary_of(int lane) const { return job.summaries + (group_.first_row + lane) * PN_SUMMARY_LENGTH; }
+  double* summary_of(int lane) const {
+    return job.summaries + (group_.first_row + lane) * PN_SUMMARY_LENGTH;
+  }
 
   // The rest treat a struct of vectors as so many fields of kLanes numbers.
 
   static void take_lane(const void* vectors, int lane, void* numbers, int fields) {
     for (int i = 0; i < fields; ++i) {
       memcpy(static_cast<char*>(numbers) + i * sizeof(Element),
-             static_cast<const char*>(vectors) + (i * kLanes + lane) * sizeof(Element), sizeof(Element));
+             static_cast<const char*>(vectors) + (i * kLanes + lane) * sizeof(Element),
+             sizeof(Element));
     }
   }
   // Lanes without a row of their own repeat the last.

@@ -9,7 +9,8 @@ namespace pn {
 namespace {
 
 // The simulation leaves a team's work to its first thread.
-PN_FUNCTION bool takes_part([[maybe_unused]] const RowArguments& a, [[maybe_unused]] int64_t thread) {
+PN_FUNCTION bool takes_part([[maybe_unused]] const RowArguments& a,
+                            [[maybe_unused]] int64_t thread) {
 #ifdef __CUDA_ARCH__
   return true;
 #else
@@ -21,15 +22,18 @@ template <class Function, class F, int kOrder, bool kLoads>
 struct RowsInFloat {
   using Arguments = RowArguments;
   using Index = int64_t;
-  static constexpr int kResidentBlocks = kLoads && !std::is_same_v<Function, Js> ? 3 : 2;
+  static constexpr bool kCompares = std::is_same_v<Function, Kl> || std::is_same_v<Function, Js>;
+  static constexpr int kResidentBlocks = kLoads && !kCompares ? 3 : 2;
 
   static PN_FUNCTION void run(const Arguments& a, Index thread) {
     int64_t row = thread >> a.team_bits;
     uint32_t stretch = 0;
-    if (kLoads && a.stretches > 1) stretch = uint32_t(row) % a.stretches, row = uint32_t(row) / a.stretches;
+    if (kLoads && a.stretches > 1)
+      stretch = uint32_t(row) % a.stretches, row = uint32_t(row) / a.stretches;
     if (row >= a.job.rows || !takes_part(a, thread)) return;
     Threads<Packs<F>> team(a, row, stretch);
-    const bool is_valid = run_rows<Function>(team, kOrder, kLoads ? Summaries::kLoaded : Summaries::kFound);
+    const bool is_valid =
+        run_rows<Function>(team, kOrder, kLoads ? Summaries::kLoaded : Summaries::kFound);
     if (team.leads() && stretch == 0) a.needs_double[row] = !is_valid;
   }
 };
@@ -54,7 +58,8 @@ Kernel<RowArguments> rows_in_float(int op, int order, bool loads) {
   return visit_function(op, [=](auto function) {
     using Function = decltype(function);
     if (order == 0) return kernel_of<RowsInFloat<Function, F, 0, false>>();
-    return loads ? kernel_of<RowsInFloat<Function, F, 1, true>>() : kernel_of<RowsInFloat<Function, F, 1, false>>();
+    return loads ? kernel_of<RowsInFloat<Function, F, 1, true>>()
+                 : kernel_of<RowsInFloat<Function, F, 1, false>>();
   });
 }
 

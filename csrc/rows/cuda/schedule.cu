@@ -6,7 +6,8 @@ namespace pn {
 namespace {
 
 // A short row has a thread to itself, a middling one a warp, and a long one a block. Rows with the
-// class axis inside have a thread each if that keeps the GPU busy, as neighbours then read together.
+// class axis inside have a thread each if that keeps the GPU busy, as neighbours then read
+// together.
 constexpr int64_t kShortRow = 64, kMiddlingRow = 4096, kManyRows = 1 << 14;
 // So many blocks end at nearly the same time.
 constexpr int64_t kEnoughBlocks = 1 << 14;
@@ -32,11 +33,15 @@ const char* launch_in_float(RowArguments a, void* stream) {
   if (loads && job.op != PN_OP_log_softmax && job.classes > kStretchUnit) {
     const int64_t units = divide_up(job.classes, kStretchUnit);
     const int64_t each = divide_up(units, std::min(divide_up(kEnoughBlocks, job.rows), units));
-    a.stretches = uint32_t(divide_up(units, each)), a.stretch_length = uint32_t(each * kStretchUnit);
+    a.stretches = uint32_t(divide_up(units, each)),
+    a.stretch_length = uint32_t(each * kStretchUnit);
   }
   const int dtype = job.inputs[kP].dtype;
-  const auto find = dtype == PN_FLOAT16 ? float16_rows : dtype == PN_BFLOAT16 ? bfloat16_rows : float32_rows;
-  return launch(find(job.op, job.order, loads).function, &a, job.rows * a.stretches << a.team_bits, stream);
+  const auto find = dtype == PN_FLOAT16    ? float16_rows
+                    : dtype == PN_BFLOAT16 ? bfloat16_rows
+                                           : float32_rows;
+  return launch(find(job.op, job.order, loads).function, &a, job.rows * a.stretches << a.team_bits,
+                stream);
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ PN_FUNCTION Summary merged(int size, Own own, Merge merge) {
   PN_ROLLED
   for (int count = kWarp;; count = kWarps) {
     PN_ROLLED
-    for (int half = count / 2; half > 0; half /= 2) summary = merge(summary, from(lane + half, summary));
+    for (int half = count / 2; half > 0; half /= 2)
+      summary = merge(summary, from(lane + half, summary));
     if (size == kWarp || count == kWarps) return from(0, summary);
     if (lane == 0) of_warps[member / kWarp] = summary;
     __syncthreads();
@@ -55,7 +56,8 @@ PN_FUNCTION Summary merged(int size, Own own, Merge merge) {
   each_member(size, [&](int member) { all[member] = own(member); });
   const auto fold = [&](Summary* first, int count, int step) {
     for (int half = count / 2; half > 0; half /= 2) {
-      for (int i = 0; i < half; ++i) first[i * step] = merge(first[i * step], first[(i + half) * step]);
+      for (int i = 0; i < half; ++i)
+        first[i * step] = merge(first[i * step], first[(i + half) * step]);
     }
   };
   for (int warp = 0; warp < size / kWarp; ++warp) fold(all + warp * kWarp, kWarp, 1);
@@ -80,7 +82,9 @@ class Threads {
   const RowJob& job;
 
   PN_FUNCTION Threads(const RowArguments& a, int64_t row, uint32_t stretch)
-      : job(a.job), row_(row), size_(1 << a.team_bits),
+      : job(a.job),
+        row_(row),
+        size_(1 << a.team_bits),
         skew_(size_ > 1 ? Access::skew_of(a.job.inputs[kP], row) : 0),
         begin_(Index(stretch * a.stretch_length) - skew_),
         end_(stretch + 1 < a.stretches ? begin_ + Index(a.stretch_length) : Index(a.job.classes)) {}
@@ -91,7 +95,8 @@ class Threads {
     using Summary = typename Summariser::Summary;
     const auto merge = [=](const Summary& a, const Summary& b) { return summariser.merge(a, b); };
     const auto own = [&](int member) {
-      Reader<kReads, kIsAdder<Summariser> ? Access::kSummed : Access::template kSummarised<kReads>> reader(*this);
+      Reader<kReads, kIsAdder<Summariser> ? Access::kSummed : Access::template kSummarised<kReads>>
+          reader(*this);
       Summary summary = summariser.empty();
       Index first = begin_ + member * Access::kLanes;
       reader.fetch(first);
@@ -121,7 +126,8 @@ class Threads {
         PN_EACH(k, kWrites) {
           if (!outputs[k].is_wanted()) continue;
           PN_EACH(run, kCount / kLanes) {
-            outputs[k].write(first + run * reader.step, [&](int i) { return function(tile[run * kLanes + i])[k]; });
+            outputs[k].write(first + run * reader.step,
+                             [&](int i) { return function(tile[run * kLanes + i])[k]; });
           }
         }
       }
@@ -184,7 +190,8 @@ class Threads {
     }
     PN_FUNCTION Tile<Number, kCount> take(Index first) const {
       Tile<Number, kCount> tile = {};
-      PN_EACH(i, PN_MAX_INPUTS) if (i > kQ && kReads >> i & 1) inputs[i].read_gradient(first, step, tile.of[i]);
+      PN_EACH(i, PN_MAX_INPUTS)
+      if (i > kQ && kReads >> i & 1) inputs[i].read_gradient(first, step, tile.of[i]);
       PN_EACH(i, 2) if (kReads >> i & 1) Access::template unpack<kCount>(logits[i], tile.of[i]);
       return tile;
     }

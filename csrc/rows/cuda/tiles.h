@@ -92,7 +92,9 @@ class Packs {
   PN_FUNCTION P run(Index first, Element padding) const {
     const auto* const data = reinterpret_cast<const Element*>(data_);
     if (uint32_t(first) < packs_end_) return load(reinterpret_cast<const P*>(data + first));
-    return P::of([&](int i) { return uint32_t(first + i) < length_ ? data[(first + i) * stride_] : padding; });
+    return P::of([&](int i) {
+      return uint32_t(first + i) < length_ ? data[(first + i) * stride_] : padding;
+    });
   }
   template <class Element>
   PN_FUNCTION void store(Index first, const Pack<Element, kLanes>& pack) const {
@@ -149,7 +151,8 @@ class Doubles {
 
  private:
   PN_FUNCTION double at(Index index, double padding) const {
-    return index < tensor_->length ? element_of(*tensor_, start_ + index * tensor_->stride) : padding;
+    return index < tensor_->length ? element_of(*tensor_, start_ + index * tensor_->stride)
+                                   : padding;
   }
 
   const RowLayout* tensor_;

@@ -78,8 +78,9 @@ template <class Team, class State, class SlopesOf, class T = typename Team::Numb
 PN_FUNCTION void store_second_order(Team& team, const State& state, SlopesOf slopes) {
   const T g = team.read(kG, 0);
   const Scale<T> scale(team.job);
-  const Changed<T> changed = change_gradients<true>(
-      team, Overrule<T>(state.kind, g == 0), [=](T p, T q) PN_INLINED { return slopes(state, scale, g, p, q); });
+  const Changed<T> changed =
+      change_gradients<true>(team, Overrule<T>(state.kind, g == 0),
+                             [=](T p, T q) PN_INLINED { return slopes(state, scale, g, p, q); });
   const Overrule<T> for_g(state.kind, changed.p.size + changed.q.size == 0);
   team.write(kTowardG, 0, for_g(changed.value));
 }
@@ -133,7 +134,8 @@ struct GapSummariser {
     });
     s.mean = mean_of(moment, s.sum_p), s.slack = magnitude(moment);
     tile.each([&](int i) PN_INLINED { s.sum_q = s.sum_q + (f[i] = weight(tile[i].q, s.top_q)); });
-    const T lift = scale.exponential(s.lead()), shift = -scale.scaled(s.mean), one = scale.scaled(T(1));
+    const T lift = scale.exponential(s.lead()), shift = -scale.scaled(s.mean),
+            one = scale.scaled(T(1));
     tile.each([&](int i) PN_INLINED {
       const T v = fused(u[i], one, shift), far = fused(-w[i], v, fused(f[i], lift, -w[i]));
       s.excess = s.excess + select(magnitude(v) < kReach<kWide>, w[i] * bend<kWide>(v), far);
@@ -155,7 +157,8 @@ struct GapSummariser {
     const T f_a = a.sum_q * pick(a.top_q >= b.top_q, T(1), shrinking_q);
     const T f_b = b.sum_q * pick(a.top_q >= b.top_q, shrinking_q, T(1));
     const T apart = beyond(scale, high(b.q_at_top, a.q_at_top), low_p, s.pivot());
-    const auto tamed = [](T mean) PN_INLINED { return highest(lowest(mean, T(kFar<T>)), T(-kFar<T>)); };
+    const auto tamed = [](T mean)
+                           PN_INLINED { return highest(lowest(mean, T(kFar<T>)), T(-kFar<T>)); };
     const T w[] = {high(a.sum_p, b.sum_p), high(b.sum_p, a.sum_p) * shrinking};
     const T f[] = {high(f_a, f_b), high(f_b, f_a)};
     const T u[] = {high(a.mean, b.mean), tamed(apart + high(b.mean, a.mean))};
@@ -191,14 +194,18 @@ struct QuickComparison {
     const T kl = pick(s.excess < kFar<T>, log1p_of(s.excess * inverse),
                       scale.scaled(s.lead()) + log_of_quotient(s.sum_q, s.sum_p));
 
-    const auto has_sums = all(s.sum_p >= 1, s.sum_q >= 1, magnitude(s.top_p) < kFar<T>, magnitude(s.top_q) < kFar<T>);
+    const auto has_sums =
+        all(s.sum_p >= 1, s.sum_q >= 1, magnitude(s.top_p) < kFar<T>, magnitude(s.top_q) < kFar<T>);
     const auto is_same = all(s.least == s.most, kl == 0);
     // Float fails where very improbable classes are all that counts, where one of them lies so far
     // below in q that v - KL cancels, and where a pivot lay far from its mean.
     const T spread = scale.scaled((s.pivot().hi - s.least) + s.mean);
-    const auto has_kl = all(has_sums, any(is_same, kl >= T(1e-15)), kl < T(1e15), spread <= 128 * (1 + kl),
-                            scale.scaled(s.slack * inverse) <= fused(kl, T(16), T(16)));
-    const Comparison<T> comparison = {s.top_p, s.top_q, s.pivot(), mean + kl, pick(kl < 1, T(1), T(0)), s.sum_p / s.sum_q, inverse};
+    const auto has_kl =
+        all(has_sums, any(is_same, kl >= T(1e-15)), kl < T(1e15), spread <= 128 * (1 + kl),
+            scale.scaled(s.slack * inverse) <= fused(kl, T(16), T(16)));
+    const Comparison<T> comparison = {
+        s.top_p,           s.top_q, s.pivot(), mean + kl, pick(kl < 1, T(1), T(0)),
+        s.sum_p / s.sum_q, inverse};
     return {comparison, kl, s.mean, has_sums, has_kl, is_same};
   }
 };
@@ -224,20 +231,25 @@ struct PeakSummariser {
     Summary s = empty();
     tile.each([&](int i) PN_INLINED {
       const T p = scale.shrunk(tile[i].p), q = scale.shrunk(tile[i].q), none = -infinity<T>();
-      s = merge(s, {p, q, q, p, pick(q == none, p, none), zero_where(all(p == p, q == q), not_a_number<T>())});
+      s = merge(s, {p, q, q, p, pick(q == none, p, none),
+                    zero_where(all(p == p, q == q), not_a_number<T>())});
     });
     return s;
   }
   PN_FUNCTION Summary merge(const Summary& a, const Summary& b) const {
-    return {highest(b.top_p, a.top_p), pick(b.top_p > a.top_p, b.q_at_top, a.q_at_top),
-            highest(b.top_q, a.top_q), pick(b.top_q > a.top_q, b.p_at_top, a.p_at_top),
-            highest(b.p_where_q_masks, a.p_where_q_masks), a.nan + b.nan};
+    return {highest(b.top_p, a.top_p),
+            pick(b.top_p > a.top_p, b.q_at_top, a.q_at_top),
+            highest(b.top_q, a.top_q),
+            pick(b.top_q > a.top_q, b.p_at_top, a.p_at_top),
+            highest(b.p_where_q_masks, a.p_where_q_masks),
+            a.nan + b.nan};
   }
 };
 
 template <class T>
 struct CarefulComparison {
-  Comparison<T> comparison;  // about p's top class if q is near its own top there, else about both tops
+  Comparison<T>
+      comparison;  // about p's top class if q is near its own top there, else about both tops
   typename PeakSummariser<T>::Summary peaks;
   decltype(T() == T()) is_defined, is_about_top;
 
@@ -247,10 +259,12 @@ struct CarefulComparison {
     const auto peaks = team.template reduce<kOfBoth>(PeakSummariser<T>{scale});
     const auto is_about_top = scale.scaled(scale.boosted(peaks.top_q - peaks.q_at_top)) <= 1;
     const T q_at_pivot = pick(is_about_top, peaks.q_at_top, peaks.top_q);
-    const T lift = kWeightOfTop<T> / scale.template weigh<Care::kGreat>(q_at_pivot, peaks.top_q).value;
+    const T lift =
+        kWeightOfTop<T> / scale.template weigh<Care::kGreat>(q_at_pivot, peaks.top_q).value;
 
     // With c = 0, the differences add up to p's sum times expm1 of the true c.
-    Comparison<T> c = {peaks.top_p, peaks.top_q, exact_sum(q_at_pivot, -peaks.top_p), 0, 1, lift, 0};
+    Comparison<T> c = {
+        peaks.top_p, peaks.top_q, exact_sum(q_at_pivot, -peaks.top_p), 0, 1, lift, 0};
     const Numbers<T, 3> s = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
       const auto at = c.at(scale, scale.shrunk(in.p), scale.shrunk(in.q));
       return Numbers<T, 3>{at.p.value, at.q, c.template difference<false>(at)};

@@ -1,5 +1,5 @@
-// With M = w P + (1 - w) Q, JS is the sum of w K(P, M) + (1 - w) K(Q, M), where K is the elementwise
-// kl_div. That is never negative, and is given P - M and Q - M as multiples of Q - P.
+// With M = w P + (1 - w) Q, JS is the sum of w K(P, M) + (1 - w) K(Q, M), where K is the
+// elementwise kl_div. That is never negative, and is given P - M and Q - M as multiples of Q - P.
 //
 // The gradient toward p is w P (L - mean of L), with L = log(P / M); likewise toward q. JS needs
 // both normalisers before any term, so it reads the rows once more than KL does.
@@ -30,13 +30,15 @@ struct Js {
     T shares[2], own[2], excess[2], mean;
     decltype(T() == T()) is_empty;
 
-    PN_FUNCTION Mixture(const Comparison<T>& c, const Scale<T>& scale, Pair<ElementOf<T>> w, T p, T q) {
+    PN_FUNCTION Mixture(const Comparison<T>& c, const Scale<T>& scale, Pair<ElementOf<T>> w, T p,
+                        T q) {
       constexpr bool kWide = kIsSingle<T>;
       const auto at = c.at(scale, p, q);
       const T difference = c.template difference<kWide>(at);
       shares[0] = w.hi, shares[1] = w.lo;
       // Near each other, both come from one weight, whose error then cancels.
-      own[0] = at.p.value, own[1] = pick(c.template is_near<kWide>(at), at.p.value + difference, at.q);
+      own[0] = at.p.value,
+      own[1] = pick(c.template is_near<kWide>(at), at.p.value + difference, at.q);
       excess[0] = -shares[1] * difference, excess[1] = shares[0] * difference;
       mean = fused(shares[0], own[0], shares[1] * own[1]);
       is_empty = mean < min_normal<T>() * 64;
@@ -85,7 +87,8 @@ struct Js {
                            zero_where(m.is_empty, m.own[1] * m.log(1, s.sides[1]))};
     });
     const T inverse = s.comparison.inverse;
-    s.value = totals[0] * inverse, s.sides[0].mean = totals[1] * inverse, s.sides[1].mean = totals[2] * inverse;
+    s.value = totals[0] * inverse, s.sides[0].mean = totals[1] * inverse,
+    s.sides[1].mean = totals[2] * inverse;
   }
 
   template <class Team, class T = typename Team::Number>
@@ -103,12 +106,15 @@ struct Js {
       add_up(team, s);
       const T least = pick(has_c, zero_where(quick.is_same, T(1e-15)), T(2e-3f * w.hi * w.lo));
       const T most = w.hi * log_of_quotient(T(1), T(w.hi)) + w.lo * log_of_quotient(T(1), T(w.lo));
-      s.kind = pick(all(quick.has_sums, s.value >= least, s.value < most * T(0.95)), T(kRegular), T(kUndefined));
+      s.kind = pick(all(quick.has_sums, s.value >= least, s.value < most * T(0.95)), T(kRegular),
+                    T(kUndefined));
     } else {
       const auto careful = CarefulComparison<T>::of(team);
       const auto& peaks = careful.peaks;
       const Scale<T> scale(team.job);
-      const auto mixture = [&](T p, T q) PN_OUTLINED { return Mixture<T>(careful.comparison, scale, w, p, q); };
+      const auto mixture = [&](T p, T q) PN_OUTLINED {
+        return Mixture<T>(careful.comparison, scale, w, p, q);
+      };
       s.comparison = careful.comparison;
       s.sides[0] = mixture(peaks.top_p, peaks.q_at_top).anchor(0);
       s.sides[1] = mixture(peaks.p_at_top, peaks.top_q).anchor(1);
@@ -126,7 +132,8 @@ struct Js {
 
   template <class T>
   static PN_FUNCTION auto slopes_for(const RowJob& job) {
-    return [w = shares_of<T>(job)](const State<T>& s, const Scale<T>& scale, T g, T p, T q) PN_INLINED {
+    return [w = shares_of<T>(job)](const State<T>& s, const Scale<T>& scale, T g, T p,
+                                   T q) PN_INLINED {
       const Mixture<T> m(s.comparison, scale, w, scale.shrunk(p), scale.shrunk(q));
       const T inverse = s.comparison.inverse;
       const auto toward = [&](int i) PN_INLINED {
@@ -135,8 +142,13 @@ struct Js {
       };
       const T toward_p = toward(0), toward_q = toward(1);
       const T coupling = m.shares[0] * m.own[0] * inverse * (m.shares[1] * m.own[1] / m.mean);
-      return Slopes<T>{m.own[0] * inverse, m.own[1] * inverse, toward_p, toward_q,
-                       g * (toward_p + coupling), -g * coupling, g * (toward_q + coupling)};
+      return Slopes<T>{m.own[0] * inverse,
+                       m.own[1] * inverse,
+                       toward_p,
+                       toward_q,
+                       g * (toward_p + coupling),
+                       -g * coupling,
+                       g * (toward_q + coupling)};
     };
   }
 

@@ -26,7 +26,10 @@ struct Kl {
   static PN_FUNCTION State<T> find(Team& team) {
     if constexpr (kIsSingle<T>) {
       const auto quick = QuickComparison<T>::of(team);
-      const auto is_sound = all(quick.has_kl, quick.kl < T(0.99 * team.job.limit));
+      // The mean is the top class's gradient. Weights that underflow must not be all of it.
+      const T mean = magnitude(Scale<T>(team.job).scaled(quick.mean));
+      const auto has_slopes = any(quick.is_same, mean >= fused(quick.kl, T(1e-24), T(1e-24)));
+      const auto is_sound = all(quick.has_kl, has_slopes, quick.kl < T(0.99 * team.job.limit));
       return {pick(is_sound, T(kRegular), T(kUndefined)), quick.kl, quick.mean, quick.comparison};
     } else {
       return find_carefully(team, CarefulComparison<T>::of(team));
@@ -49,9 +52,11 @@ struct Kl {
                            times_probability(c, at.p, beyond(scale, q, p, at_top))};
     });
     const T value = magnitude(fused(s[0], c.inverse, scale.scaled(s[1])));
-    const auto is_flat = any(careful.peaks.p_where_q_masks > -infinity<T>(), value >= T(team.job.limit));
-    State<T> state = {pick(careful.is_defined, pick(is_flat, T(kFlat), T(kRegular)), T(kUndefined)),
-                      pick(careful.is_defined, pick(is_flat, infinity<T>(), value), not_a_number<T>()), s[2], c};
+    const auto is_flat =
+        any(careful.peaks.p_where_q_masks > -infinity<T>(), value >= T(team.job.limit));
+    State<T> state = {
+        pick(careful.is_defined, pick(is_flat, T(kFlat), T(kRegular)), T(kUndefined)),
+        pick(careful.is_defined, pick(is_flat, infinity<T>(), value), not_a_number<T>()), s[2], c};
     state.comparison.pivot = at_top;
     state.comparison.reach = pick(careful.is_about_top, T(1), T(0));
     return state;
@@ -68,13 +73,19 @@ struct Kl {
     const auto at = c.at(scale, scale.shrunk(p), scale.shrunk(q));
     const T of_p = at.p.value * c.inverse, of_q = at.q * c.inverse;
     const T toward_p = scale.scaled(times_probability(c, at.p, s.mean - at.u));
-    return {of_p, of_q, toward_p, c.template difference<false>(at) * c.inverse,
-            g * (toward_p + of_p), -g * of_p, g * of_q};
+    return {of_p,
+            of_q,
+            toward_p,
+            c.template difference<false>(at) * c.inverse,
+            g * (toward_p + of_p),
+            -g * of_p,
+            g * of_q};
   }
 
   template <class Team, class T>
   static PN_FUNCTION auto gradients(Team& team, const State<T>& s) {
-    return store_gradients(team, s, [](auto... arguments) PN_INLINED { return slopes(arguments...); });
+    return store_gradients(team, s,
+                           [](auto... arguments) PN_INLINED { return slopes(arguments...); });
   }
   template <class Team, class T>
   static PN_FUNCTION void second_order(Team& team, const State<T>& s) {

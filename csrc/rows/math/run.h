@@ -24,7 +24,8 @@ PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
   } saved = {};
   const T width = sizeof(ElementOf<T>);
 
-  const bool has_summaries = summaries == Summaries::kEither ? order > 0 && team.job.summaries : summaries == Summaries::kLoaded;
+  const bool has_summaries = summaries == Summaries::kEither ? order > 0 && team.job.summaries
+                                                             : summaries == Summaries::kLoaded;
   if (has_summaries) saved = team.template load<Saved>();
   if (!has_summaries || (!kIsSingle<T> && !everywhere(saved.width == width))) {
     saved = {width, Function::find(team)};

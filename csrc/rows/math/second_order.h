@@ -29,7 +29,8 @@ struct Centre {
     const Numbers<T, 5> s = sums<kReads, 5>(team, [=](Inputs<T> in) PN_INLINED {
       const Pair<T> at = pair(in);
       const T top = zero_where(!dominates(at.hi), at.hi), other = at.hi - top;
-      return Numbers<T, 5>{other, other * at.lo, top * at.lo, zero_where(top == 0, at.lo), magnitude(at.lo)};
+      return Numbers<T, 5>{other, other * at.lo, top * at.lo, zero_where(top == 0, at.lo),
+                           magnitude(at.lo)};
     });
     return {s[1] + s[2], fused(s[0], s[3], -s[1]), s[0], s[4]};
   }
@@ -43,7 +44,7 @@ template <class T>
 struct Slopes {
   T p, q;                // the probabilities
   T toward_p, toward_q;  // the first derivatives
-  T pp, pq, qq;          // times the incoming gradient: X is pp a + pq b for p, and pq a + qq b for q
+  T pp, pq, qq;  // times the incoming gradient: X is pp a + pq b for p, and pq a + qq b for q
 };
 
 template <class T>
@@ -58,23 +59,24 @@ PN_FUNCTION Changed<T> change_gradients(Team& team, Overrule<T> overrule, Slopes
   constexpr int kReads = kHasQ ? kOfBoth | 1 << kAtP | 1 << kAtQ : kOfP | 1 << kAtP;
   const auto slopes = [=](T p, T q) PN_OUTLINED { return slopes_of(p, q); };
   Changed<T> changed = {};
-  changed.p = Centre<T>::template of<kReads>(team, [=](Inputs<T> in) PN_INLINED {
-    return Pair<T>{slopes(in.p, in.q).p, in.at_p};
-  });
+  changed.p = Centre<T>::template of<kReads>(
+      team, [=](Inputs<T> in) PN_INLINED { return Pair<T>{slopes(in.p, in.q).p, in.at_p}; });
   if constexpr (kHasQ) {
-    changed.q = Centre<T>::template of<kReads>(team, [=](Inputs<T> in) PN_INLINED {
-      return Pair<T>{slopes(in.p, in.q).q, in.at_q};
-    });
+    changed.q = Centre<T>::template of<kReads>(
+        team, [=](Inputs<T> in) PN_INLINED { return Pair<T>{slopes(in.p, in.q).q, in.at_q}; });
   }
   // X for p and for q, and the class's share of the change of the value.
   const auto responses = [=](const Slopes<T>& s, Inputs<T> in) PN_INLINED {
-    const T a = changed.p.less_mean(s.p, in.at_p), b = kHasQ ? changed.q.less_mean(s.q, in.at_q) : T(0);
-    return Numbers<T, 3>{fused(s.pp, a, s.pq * b), fused(s.pq, a, s.qq * b), fused(s.toward_p, a, s.toward_q * b)};
+    const T a = changed.p.less_mean(s.p, in.at_p),
+            b = kHasQ ? changed.q.less_mean(s.q, in.at_q) : T(0);
+    return Numbers<T, 3>{fused(s.pp, a, s.pq * b), fused(s.pq, a, s.qq * b),
+                         fused(s.toward_p, a, s.toward_q * b)};
   };
   const Numbers<T, 5> totals = sums<kReads, 5>(team, [=](Inputs<T> in) PN_INLINED {
     const Slopes<T> s = slopes(in.p, in.q);
     const Numbers<T, 3> x = responses(s, in);
-    return Numbers<T, 5>{x[0], zero_where(dominates(s.p), x[0]), x[1], zero_where(dominates(s.q), x[1]), x[2]};
+    return Numbers<T, 5>{x[0], zero_where(dominates(s.p), x[0]), x[1],
+                         zero_where(dominates(s.q), x[1]), x[2]};
   });
 
   const Scale<T> scale(team.job);
@@ -84,8 +86,9 @@ PN_FUNCTION Changed<T> change_gradients(Team& team, Overrule<T> overrule, Slopes
     Numbers<T, 1 + kHasQ> results;
     unrolled<1 + kHasQ>([&](int side) PN_INLINED {
       const T probability = side ? s.q : s.p, others = side ? changed.q.others : changed.p.others;
-      const T result = pick(dominates(probability), fused(x[side], others, -probability * totals[2 * side + 1]),
-                            fused(-probability, totals[2 * side], x[side]));
+      const T result =
+          pick(dominates(probability), fused(x[side], others, -probability * totals[2 * side + 1]),
+               fused(-probability, totals[2 * side], x[side]));
       results[side] = overrule(scale.divided(scale.divided(result)));
     });
     return results;

@@ -40,7 +40,8 @@ struct SoftmaxSummariser {
     const auto high = [&](T of_a, T of_b) PN_INLINED { return pick(a_leads, of_a, of_b); };
     const T top = high(a.top, b.top);
     const Weight<T> low = scale.template weigh<kCare>(high(b.top, a.top), top);
-    const T shrinking = low.value * (1 / kOne), added = fused(shrinking, high(b.rest, a.rest), low.value);
+    const T shrinking = low.value * (1 / kOne),
+            added = fused(shrinking, high(b.rest, a.rest), low.value);
     const Pair<T> rest = exact_sum(high(a.rest, b.rest), added);
     const T error = fused(shrinking, high(b.error, a.error), high(a.error, b.error) + rest.lo);
     const T moment = fused(added, low.gap, shrinking * high(b.moment, a.moment));
@@ -59,12 +60,18 @@ struct Softmax {
   static PN_FUNCTION Softmax of(Team& team) {
     constexpr ElementOf<T> kUnit = 1 / kWeightOfTop<T>;
     const Scale<T> scale(team.job);
-    const auto s = team.template reduce<kOfP>(SoftmaxSummariser<T, kIsSingle<T> ? kCare : Care::kGreat>{scale});
+    const auto s = team.template reduce<kOfP>(
+        SoftmaxSummariser<T, kIsSingle<T> ? kCare : Care::kGreat>{scale});
     const T rest = (s.rest + s.error) * kUnit, inverse = kUnit / (1 + rest);
     // In float, weights that have underflowed must not matter, and no gap may overflow.
-    const auto is_regular = kIsSingle<T> ? all(rest >= T(1e-26), magnitude(s.top) < kFar<T>) : rest >= 0;
-    return {pick(is_regular, T(kRegular), T(kUndefined)), s.top, rest,
-            pick(rest >= 0, log1p_of(rest), not_a_number<T>()), inverse, scale.scaled(s.moment) * inverse};
+    const auto is_regular =
+        kIsSingle<T> ? all(rest >= T(1e-26), magnitude(s.top) < kFar<T>) : rest >= 0;
+    return {pick(is_regular, T(kRegular), T(kUndefined)),
+            s.top,
+            rest,
+            pick(rest >= 0, log1p_of(rest), not_a_number<T>()),
+            inverse,
+            scale.scaled(s.moment) * inverse};
   }
 
   PN_FUNCTION T log_probability(const Scale<T>& scale, T logit) const {
@@ -122,7 +129,8 @@ struct LogSoftmax {
     const T total = g[0] + g[1], at_top = s.slope_at_top(g[0], g[1]);
     team.template map<kOfP | 1 << kG, 1>([=](Inputs<T> in) PN_INLINED {
       const T slope = fused(s.template at<Care::kUsual>(scale, in.p).hi, -total, in.g);
-      return Numbers<T, 1>{overrule(scale.divided(pick(s.is_lone_top(scale, in.p), at_top, slope)))};
+      return Numbers<T, 1>{
+          overrule(scale.divided(pick(s.is_lone_top(scale, in.p), at_top, slope)))};
     });
     return is_tame(g[2]);
   }
@@ -131,7 +139,9 @@ struct LogSoftmax {
   static PN_FUNCTION void second_order(Team& team, const Softmax<T>& s) {
     const Numbers<T, 3> g = incoming(team, s);
     const Scale<T> scale(team.job);
-    const auto probability = [=](T logit) PN_INLINED { return s.template at<Care::kGreat>(scale, logit).hi; };
+    const auto probability = [=](T logit) PN_INLINED {
+      return s.template at<Care::kGreat>(scale, logit).hi;
+    };
     const Centre<T> centre = Centre<T>::template of<kOfP | 1 << kAtP>(
         team, [=](Inputs<T> in) PN_INLINED { return Pair<T>{probability(in.p), in.at_p}; });
     const Overrule<T> for_x(s.kind, g[2] == 0), for_g(s.kind, centre.size == 0);
@@ -173,8 +183,9 @@ struct Policy {
     if (job.with_entropy) team.write(kValue, job.labels.length, all_rows.entropy());
     team.each_row(all_rows, [&](const auto& row, const Softmax<N>& s) {
       each_label(row, [&](int64_t i, int64_t label) {
-        row.write(kValue, i, is_a_class(job, label) ? s.log_probability(Scale<N>(job), row.read(kP, label))
-                                                    : result_without_a_class<N>(job, label));
+        row.write(kValue, i,
+                  is_a_class(job, label) ? s.log_probability(Scale<N>(job), row.read(kP, label))
+                                         : result_without_a_class<N>(job, label));
       });
     });
   }
@@ -215,7 +226,8 @@ struct Policy {
     const Overrule<T> overrule(s.kind, g.size == 0);
     team.template map<kOfP, 1>([=](Inputs<T> in) PN_INLINED {
       const Pair<T> at = s.template at<Care::kUsual>(scale, in.p);
-      return Numbers<T, 1>{overrule(scale.divided(at.hi * fused(g.at_entropy, at.lo, -g.at_labels)))};
+      return Numbers<T, 1>{
+          overrule(scale.divided(at.hi * fused(g.at_entropy, at.lo, -g.at_labels)))};
     });
     team.each_row(Backward<T>{s, g}, [](const auto& row, const Backward<ElementOf<T>>& b) {
       each_label(row, [&](int64_t i, int64_t label) {
@@ -227,7 +239,8 @@ struct Policy {
 
   // A class may be the label several times. The first of them does the work.
   template <class Row, class N>
-  static PN_FUNCTION void redo_label(const Row& row, const Backward<N>& b, int64_t index, int64_t label) {
+  static PN_FUNCTION void redo_label(const Row& row, const Backward<N>& b, int64_t index,
+                                     int64_t label) {
     const Scale<N> scale(row.job);
     const N logit = row.read(kP, label);
     const bool is_top = b.s.is_lone_top(scale, logit);
@@ -236,11 +249,12 @@ struct Policy {
       const int64_t next = row.label(i);
       if (next == label && i < index) return;
       if (next == label) own = plus(own, double(row.read(kG, i)));
-      if (is_top && next != label && is_a_class(row.job, next)) others = plus(others, double(row.read(kG, i)));
+      if (is_top && next != label && is_a_class(row.job, next))
+        others = plus(others, double(row.read(kG, i)));
     }
     const Pair<N> at = b.s.template at<Care::kGreat>(scale, logit);
     const N of_labels = is_top ? b.s.slope_at_top(N(total(own)), N(total(others)))
-                                                         : fused(at.hi, -b.g.at_labels, N(total(own)));
+                               : fused(at.hi, -b.g.at_labels, N(total(own)));
     const N slope = scale.divided(fused(at.hi * at.lo, b.g.at_entropy, of_labels));
     row.write(kTowardP, label, Overrule<N>(b.s.kind, b.g.size == 0)(slope));
   }
@@ -257,11 +271,12 @@ struct Policy {
     const RowJob& job = team.job;
     const Incoming<T> g = incoming(team);
     const Scale<T> scale(job);
-    const Changed<T> changed = change_gradients<false>(
-        team, Overrule<T>(s.kind, g.size == 0), [=](T logit, T) PN_INLINED {
+    const Changed<T> changed =
+        change_gradients<false>(team, Overrule<T>(s.kind, g.size == 0), [=](T logit, T) PN_INLINED {
           const Pair<T> at = s.template at<Care::kGreat>(scale, logit);
           const T slope = at.hi * at.lo;
-          return Slopes<T>{at.hi, 0, slope, 0, fused(g.at_entropy, slope - at.hi, -g.at_labels * at.hi), 0, 0};
+          return Slopes<T>{
+              at.hi, 0, slope, 0, fused(g.at_entropy, slope - at.hi, -g.at_labels * at.hi), 0, 0};
         });
     const Overrule<T> for_g(s.kind, changed.p.size == 0);
     if (job.with_entropy) team.write(kTowardG, job.labels.length, for_g(changed.value));

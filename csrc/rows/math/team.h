@@ -82,7 +82,8 @@ template <int kReads, int kCount, class Team, class Terms, class T = typename Te
 PN_FUNCTION Numbers<T, kCount> sums(Team& team, Terms terms) {
   auto s = team.template reduce<kReads>(Adder<T, kCount, Terms>{terms});
   // The error of an infinite sum is NaN.
-  unrolled<kCount>([&](int k) PN_INLINED { s.sum[k] = s.sum[k] + zero_where(is_nan(s.error[k]), s.error[k]); });
+  unrolled<kCount>(
+      [&](int k) PN_INLINED { s.sum[k] = s.sum[k] + zero_where(is_nan(s.error[k]), s.error[k]); });
   return s.sum;
 }
 

@@ -43,7 +43,9 @@ template <class Mask, class T>
 PN_FUNCTION T select(Mask condition, T a, T b) {
 #ifdef __CUDA_ARCH__
   if constexpr (std::is_same_v<T, float>) {
-    asm("{.reg .pred c; setp.ne.u32 c, %2, 0; selp.f32 %0, %0, %1, c;}" : "+f"(a) : "f"(b), "r"(int(condition)));
+    asm("{.reg .pred c; setp.ne.u32 c, %2, 0; selp.f32 %0, %0, %1, c;}"
+        : "+f"(a)
+        : "f"(b), "r"(int(condition)));
     return a;
   } else
 #endif
@@ -92,7 +94,9 @@ class Scale {
 
   // The three steps from logits to the exponent: shrunk(a) - shrunk(b), boosted, scaled.
   PN_FUNCTION T shrunk(T logit) const { return kIsSingle<T> ? logit : logit * t_.shrink; }
-  PN_FUNCTION T boosted(T difference) const { return kIsSingle<T> ? difference : difference * t_.boost; }
+  PN_FUNCTION T boosted(T difference) const {
+    return kIsSingle<T> ? difference : difference * t_.boost;
+  }
   PN_FUNCTION T scaled(T gap) const { return gap * t_.inverse; }
   // x / temperature.
   PN_FUNCTION T divided(T x) const { return boosted(x * (t_.inverse * t_.shrink)); }
@@ -108,7 +112,8 @@ class Scale {
       return {rough_exp2(fused(gap, t_.octaves, gap * t_.octaves_error)), 0, gap};
     } else {
       // The lowest bits of `placed` are the exponent field of the power, which is 0 at the floor.
-      const T rounder = T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
+      const T rounder =
+          T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
       const T placed = fused(gap, T(t_.octaves), rounder);
       T fraction = fused(gap, T(t_.octaves), rounder - placed);
       if constexpr (!kIsSingle<T> || kCare != Care::kLittle) {

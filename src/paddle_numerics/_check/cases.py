@@ -155,7 +155,7 @@ def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Finding]
         rows = pair[: OF_LOGITS[name]]
         truths = getattr(truth, name)(*([Decimal(x) for x in row] for row in rows))
         tensors = [tensor_of(row, dtype) for row in rows]
-        result = getattr(pn, name)(*tensors)
+        result = like_the_cpu.of_logits(name, tensors)
         first = tensor_of(np.eye(1, len(truths[0])).reshape(result.shape), dtype)
         largest = max(float(abs(x)) for gradient in truths[1:] for x in gradient)
         for part, found in enumerate([result, *paddle.grad(result, tensors, first)]):

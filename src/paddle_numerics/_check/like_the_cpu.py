@@ -1,4 +1,7 @@
-"""Requires the CPU's bits from every CUDA kernel, through Paddle. It is the check at first use.
+"""Holds every CUDA kernel to the CPU's results, through Paddle. It is the check at first use.
+
+The elementwise ones must have the same bits. Rows are summed in another order, and may differ by
+twice their bounds.
 
 Usage: python -m paddle_numerics._check.like_the_cpu DEVICE LIBRARY
 """
@@ -16,7 +19,7 @@ import paddle_numerics as pn
 
 from .._compat.dtypes import FLOATS, FORMATS, dtype_of
 from .._native import cuda_library
-from .bounds import ELEMENTWISE, EXACT
+from .bounds import ELEMENTWISE, EXACT, OF_LOGITS, RELATIVE
 from .self_check import tell
 from .tensors import tensor_of, values_of
 
@@ -89,7 +92,39 @@ def _everything(name: str, dtype: str, device: str) -> dict[str, list[bytes]]:
     return {title: list(map(numbers_of, tensors)) for title, tensors in found.items()}
 
 
+def of_logits(name: str, operands: list[paddle.Tensor], **options: Any) -> paddle.Tensor:
+    """In the operands' dtype, and with the first class for any label."""
+    if name == "log_prob_from_logits":
+        label = paddle.to_tensor(np.zeros(operands[0].shape[:-1], "int64"))
+        return pn.log_prob_from_logits(operands[0], label, dtype=operands[0].dtype, **options)
+    return getattr(pn, name)(*operands, **options)
+
+
+def _results_of_rows(name: str, dtype: str, classes: int, device: str) -> list[Any]:
+    paddle.set_device(device)
+    logits = np.random.default_rng(0).normal(0, 2, (2, 5, classes))
+    logits[0, 0, 2:] = -np.inf
+    logits[0, 1, 0] = 200  # which float leaves to double
+    operands = [tensor_of(each, dtype) for each in logits[: OF_LOGITS[name]]]
+    result = of_logits(name, operands, temperature=0.7)
+    g = tensor_of(np.ones(result.shape), dtype).detach()
+    return [values_of(each, dtype) for each in (result, *paddle.grad(result, operands, g))]
+
+
+def _differences_of_rows(name: str, dtype: str, device: str) -> Iterator[str]:
+    layout = FORMATS[dtype]
+    bound = 2 * (10 * RELATIVE[dtype][0] if dtype in RELATIVE else 2.0**-layout.fraction_bits)
+    for classes in (3, 150, 5001):  # for a thread, a warp and a block
+        both = (_results_of_rows(name, dtype, classes, each) for each in ("cpu", device))
+        for expected, found in zip(*both, strict=True):
+            size = np.abs(expected).max(where=np.isfinite(expected), initial=layout.min_normal)
+            if not np.allclose(found, expected, 0, bound * size):
+                yield f"not the CPU's results with {classes} classes"
+
+
 def differences(name: str, dtype: str, device: str) -> list[str]:
+    if name in OF_LOGITS:
+        return list(_differences_of_rows(name, dtype, device))
     expected, found = _everything(name, dtype, "cpu"), _everything(name, dtype, device)
     return [
         f"not the CPU's bits with {title}" for title in found if found[title] != expected[title]
@@ -103,7 +138,7 @@ def main(device: str, library: str) -> int:
     try:
         cuda_library.use(Path(library))
         with pn.backend("native"), np.errstate(all="ignore"):
-            for name, dtype in itertools.product(OPERAND_COUNTS, FLOATS):
+            for name, dtype in itertools.product(OPERAND_COUNTS | OF_LOGITS, FLOATS):
                 tell(f"checking {name}, {dtype}")
                 if found := differences(name, dtype, device):
                     tell(f"failed: {name}, {dtype}: {found[0]}")

@@ -77,6 +77,12 @@ def log_softmax(x: Row) -> list[Row]:
     return [logs, [(i == 0) - log.exp() for i, log in enumerate(logs)]]
 
 
+def log_prob_from_logits(x: Row) -> list[Row]:
+    """Of the first class."""
+    logs, gradient = log_softmax(x)
+    return [logs[:1], gradient]
+
+
 def entropy_from_logits(x: Row) -> list[Row]:
     logs = _logs(x)
     value, gradient = _mean(logs, lambda i: -logs[i])

@@ -15,7 +15,11 @@ _Result = TypeVar("_Result")
 
 
 def _is_dtype(value: Any) -> bool:
-    return not is_tensor(value) and not isinstance(value, np.ndarray) and name_of(value) in NAMES.values()
+    return (
+        not is_tensor(value)
+        and not isinstance(value, np.ndarray)
+        and name_of(value) in NAMES.values()
+    )
 
 
 def _not_a_name(function: str, value: Any, keywords: Collection[str]) -> TypeError:
@@ -28,9 +32,19 @@ def _not_a_name(function: str, value: Any, keywords: Collection[str]) -> TypeErr
         likely = ["dtype"]
     else:
         is_share = isinstance(value, (float, np.floating)) and 0 < value < 1
-        likely = ["ignore_index"] * isinstance(value, int) + ["weight"] * bool(is_share) + ["temperature"]
+        likely = (
+            ["ignore_index"] * isinstance(value, int)
+            + ["weight"] * bool(is_share)
+            + ["temperature"]
+        )
     meant = next((each for each in (*likely, *keywords) if each in keywords), None)
-    shown = "..." if is_tensor(value) else repr(value)
+    shown = (
+        "..."
+        if is_tensor(value)
+        else f"paddle.{name_of(value)}"
+        if _is_dtype(value)
+        else repr(value)
+    )
     return TypeError(
         f"{function}(): 'name' must be a string or None, not {describe_type(value)}"
         + (f". Did you mean {meant}={shown}?" if meant else "")

@@ -36,7 +36,9 @@ def temperature(function: str, value: Any) -> float:
         )
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{function}(): 'temperature' must be a number, not {describe_type(value)}")
-    number = math.inf if isinstance(value, int) and abs(value) > sys.float_info.max else float(value)
+    number = (
+        math.inf if isinstance(value, int) and abs(value) > sys.float_info.max else float(value)
+    )
     if not 0 < number < math.inf:
         raise ValueError(f"{function}(): 'temperature' must be positive and finite, not {value}")
     return number

@@ -57,7 +57,13 @@ class RowOperator:
         self._portable = portable
 
     def reduce(
-        self, operands: tuple[Any, ...], axis: Any, keepdim: Any, temperature: Any, dtype: Any, weight: float = 0.5
+        self,
+        operands: tuple[Any, ...],
+        axis: Any,
+        keepdim: Any,
+        temperature: Any,
+        dtype: Any,
+        weight: float = 0.5,
     ) -> Tensor:
         keepdim = row_arguments.flag(self._name, "keepdim", keepdim)
         mode = current_mode()
@@ -69,7 +75,11 @@ class RowOperator:
     def map(self, x: Any, axis: Any, temperature: Any, dtype: Any) -> Tensor:
         mode = current_mode()
         with without_autocast():
-            if is_tensor(x) and x.ndim == 0 and row_arguments.integer(self._name, "axis", axis) in (0, -1):
+            if (
+                is_tensor(x)
+                and x.ndim == 0
+                and row_arguments.integer(self._name, "axis", axis) in (0, -1)
+            ):
                 (x,) = checked(mode, self._name, {"x": x}, FLOATS + INTEGERS).values()
                 row = _rearranged(mode, x, lambda x: x.unsqueeze(0))
                 return _without_axis(mode, self.map(row, 0, temperature, dtype), 0)
@@ -79,7 +89,14 @@ class RowOperator:
             return self._compute(mode, tensors, options)[0]
 
     def pick(
-        self, x: Any, label: Any, axis: Any, ignore_index: Any, return_entropy: Any, temperature: Any, dtype: Any
+        self,
+        x: Any,
+        label: Any,
+        axis: Any,
+        ignore_index: Any,
+        return_entropy: Any,
+        temperature: Any,
+        dtype: Any,
     ) -> list[Tensor]:
         ignore_index = row_arguments.integer(self._name, "ignore_index", ignore_index)
         with_entropy = row_arguments.flag(self._name, "return_entropy", return_entropy)
@@ -94,7 +111,9 @@ class RowOperator:
             row_arguments.check_labels(mode, x, label, axis, ignore_index)
 
             has_axis = label.ndim == x.ndim
-            picked, *entropy = self._compute(mode, [x], options, label if has_axis else label.unsqueeze(axis))
+            picked, *entropy = self._compute(
+                mode, [x], options, label if has_axis else label.unsqueeze(axis)
+            )
             picked = picked if has_axis else _without_axis(mode, picked, axis)
             return [picked, *(_without_axis(mode, each, axis) for each in entropy)]
 
@@ -115,7 +134,12 @@ class RowOperator:
         named = checked(mode, self._name, named, FLOATS + INTEGERS)
         # Integers that are to give float64 must not pass through float32.
         are_integers = dtype is not None and all(dtype_of(x) in INTEGERS for x in named.values())
-        tensors = promoted(mode, self._name, named, "float64" if are_integers and name_of(dtype) == "float64" else None)
+        tensors = promoted(
+            mode,
+            self._name,
+            named,
+            "float64" if are_integers and name_of(dtype) == "float64" else None,
+        )
         own = dtype_of(tensors[0])
         dtype = own if dtype is None else row_arguments.result_dtype(self._name, dtype, own)
         return tensors, RowOptions(axis, dtype, temperature)
@@ -137,5 +161,8 @@ class RowOperator:
         if label[0].shape[options.axis] == 0:
             return [paddle.zeros_like(label[0], options.dtype), result]
         if mode is not DYNAMIC and result.dtype == paddle.float16:
-            return [narrow(each, "float16") for each in result.astype("float32").split([-1, 1], options.axis)]
+            return [
+                narrow(each, "float16")
+                for each in result.astype("float32").split([-1, 1], options.axis)
+            ]
         return list(result.split([-1, 1], options.axis))

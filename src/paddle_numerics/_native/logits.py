@@ -38,7 +38,11 @@ def _attributes(function: str, options: RowOptions, wanted: Sequence[bool]) -> l
 
 
 def run(
-    mode: Mode, function: str, operands: Sequence[Tensor], options: RowOptions, label: Tensor | None = None
+    mode: Mode,
+    function: str,
+    operands: Sequence[Tensor],
+    options: RowOptions,
+    label: Tensor | None = None,
 ) -> Tensor:
     """The arguments must have been checked: Paddle crashes on bad ones."""
     wanted = [mode.records(x) for x in operands]
@@ -61,14 +65,19 @@ def run(
 
 
 def _inputs(operands: Sequence[Tensor], label: Tensor | None, stand_in: Tensor) -> list[Tensor]:
-    return [operands[0], operands[1] if operands[1:] else stand_in, stand_in if label is None else label]
+    return [
+        operands[0],
+        operands[1] if operands[1:] else stand_in,
+        stand_in if label is None else label,
+    ]
 
 
 def _in_graph(
     operands: Sequence[Tensor], wanted: list[bool], label: Tensor | None, attributes: list[int]
 ) -> Tensor:
     operands = [
-        higher_orders.once_differentiable(x) if each else x for x, each in zip(operands, wanted, strict=True)
+        higher_orders.once_differentiable(x) if each else x
+        for x, each in zip(operands, wanted, strict=True)
     ]
     inputs = _inputs(operands, label, paddle.zeros([1], "float32"))
     result, summaries = private.run_operator(_IN_GRAPH, *inputs, attributes)

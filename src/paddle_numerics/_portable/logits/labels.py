@@ -13,9 +13,13 @@ from .one_operand import Entropy, LogSoftmax
 from .row_form import classes_last
 
 
-def results(mode: Mode, operands: Sequence[Tensor], options: RowOptions, label: Tensor) -> list[Tensor]:
+def results(
+    mode: Mode, operands: Sequence[Tensor], options: RowOptions, label: Tensor
+) -> list[Tensor]:
     (x,), axis = operands, options.axis
     label = label.astype("int64")
+    if options.with_entropy:  # or each result's gradient would be rounded before they are added
+        x = widen(x)
 
     def whole(value: int) -> Tensor:
         return paddle.full_like(label, value)
@@ -23,7 +27,11 @@ def results(mode: Mode, operands: Sequence[Tensor], options: RowOptions, label: 
     classes = whole(x.shape[axis]) if x.shape[axis] >= 0 else paddle.shape(x)[axis].astype("int64")
     # A graph rounds a large constant, but is given this one in two exact halves.
     high, low = divmod(options.ignore_index, 2**32)
-    ignore_index = whole(high) * whole(2**32) + whole(low) if abs(options.ignore_index) > 2**53 else whole(options.ignore_index)
+    ignore_index = (
+        whole(high) * whole(2**32) + whole(low)
+        if abs(options.ignore_index) > 2**53
+        else whole(options.ignore_index)
+    )
     is_ignored = label == ignore_index
     is_a_class = unless((label >= whole(0)) & (label < classes), is_ignored)
     places = classes_last(paddle.where(is_a_class, label, whole(0)), axis)
@@ -38,5 +46,5 @@ def results(mode: Mode, operands: Sequence[Tensor], options: RowOptions, label: 
         picked = classes_last(paddle.take_along_axis(whole_rows, places, -1, broadcast=False), axis)
     is_bad = is_false(is_a_class | is_ignored)
     picked = where(is_a_class, picked, infinities(picked, is_bad, is_bad))
-    entropy = Entropy.results(mode, operands, options) if options.with_entropy else []
+    entropy = Entropy.results(mode, [x], options) if options.with_entropy else []
     return [narrow(picked, options.dtype), *entropy]

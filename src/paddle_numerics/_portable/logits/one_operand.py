@@ -15,6 +15,7 @@ from ..primitives import (
     infinities,
     is_nonzero,
     narrowed,
+    negated,
     number,
     reciprocal,
     where,
@@ -107,7 +108,8 @@ class LogSoftmax(_OneSoftmax):
         zero = narrowed(self._divided(relative) - extended(once_differentiable(mean)), x)
         # A masked class keeps its own gradient, and its result is -inf already.
         masked = self._divided(where(point < number(x, -format_of(x).max), x, 0.0))
-        return zero + masked + self._spoiling(x)
+        spoiling = self._spoiling(x)
+        return zero + masked + spoiling + live_total(spoiling)
 
 
 def live_log_softmax(options: RowOptions, x: Tensor) -> Tensor:
@@ -120,6 +122,13 @@ def live_softmax(options: RowOptions, x: Tensor) -> tuple[Tensor, Tensor]:
     negligible = log.detach() < number(x, log_of_least(x))
     finite = where(negligible, 0.0, log)
     return where(negligible, 0.0, paddle.exp(finite)), finite
+
+
+def live_deviations(probabilities: Tensor, terms: Tensor) -> Tensor:
+    """P (terms - their mean), about any class that has most of P, so that nothing cancels there."""
+    leads = probabilities.detach() > number(probabilities, 0.75)
+    relative = where(leads, 0.0, terms - live_total(where(leads, terms, 0.0)))
+    return probabilities * (relative - live_total(probabilities * relative))
 
 
 class Entropy(_OneSoftmax):
@@ -141,4 +150,4 @@ class Entropy(_OneSoftmax):
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
         probabilities, log = live_softmax(self._options, *operands)
-        return probabilities * (live_total(probabilities * log) - log)
+        return live_deviations(probabilities, negated(log))

@@ -29,7 +29,11 @@ class InPieces:
     """
 
     def __init__(
-        self, form_at: Callable[..., "RowForm"], places: Tensor | None, reduces: bool, *points: Tensor
+        self,
+        form_at: Callable[..., "RowForm"],
+        places: Tensor | None,
+        reduces: bool,
+        *points: Tensor,
     ) -> None:
         self._form_at, self._places, self._points = form_at, places, points
         # Only then is what arrives for the operand a tensor that nobody else has.
@@ -58,7 +62,10 @@ class InPieces:
             self._form = self._form_at(*self._points)
             return picked(self._form.value(), self._places)
         places = None if self._places is None else _as_matrix(self._places)
-        values = [picked(value, None if places is None else places[rows]) for rows, _, value in self._pieces()]
+        values = [
+            picked(value, None if places is None else places[rows])
+            for rows, _, value in self._pieces()
+        ]
         return paddle.concat(values).reshape([*self._points[0].shape[:-1], -1])
 
     def gradient(self, index: int, incoming: Tensor, arrived: Tensor | None = None) -> Tensor:

@@ -129,12 +129,19 @@ class RowForm(abc.ABC):
 
     @classmethod
     def apply(
-        cls, mode: Mode, operands: Sequence[Tensor], options: RowOptions, places: Tensor | None = None
+        cls,
+        mode: Mode,
+        operands: Sequence[Tensor],
+        options: RowOptions,
+        places: Tensor | None = None,
     ) -> Tensor:
         """The value, with the class axis kept. In dynamic mode it can be taken at `places` alone."""
         if options.dtype == "float64" or not 2**-20 <= options.temperature <= 2**20:
             operands = [cast(mode, x, "float64") for x in operands]
-        arrange, at = functools.partial(classes_last, axis=options.axis), functools.partial(cls, options)
+        arrange, at = (
+            functools.partial(classes_last, axis=options.axis),
+            functools.partial(cls, options),
+        )
         if mode is DYNAMIC:
             return custom.apply(
                 functools.partial(InPieces, at, places, cls.REDUCES),
@@ -147,7 +154,9 @@ class RowForm(abc.ABC):
         tensors = [arrange(widen(x)) for x in operands]
         tensors[1:] = [_with_classes_of(tensors[0], q) for q in tensors[1:]]
         form = functools.partial(cls._in_graph, mode, at)
-        return narrow(arrange(elementwise(mode, form, *tensors, collapse=cls.collapse)), options.dtype)
+        return narrow(
+            arrange(elementwise(mode, form, *tensors, collapse=cls.collapse)), options.dtype
+        )
 
     def _divided(self, x: Tensor) -> Tensor:
         return divided(x, self._options.temperature)

@@ -20,8 +20,8 @@ from ..primitives import (
     unless,
     where,
 )
-from .one_operand import live_log_softmax, live_softmax
-from .row_form import RowForm, any_of, divided_if_small, each_class, highest, live_total, total
+from .one_operand import live_deviations, live_log_softmax, live_softmax
+from .row_form import RowForm, any_of, divided_if_small, each_class, highest, total
 from .softmax import HEADROOM, Softmax, once_in_a_graph
 
 
@@ -42,7 +42,9 @@ def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
 def _headroom_for(u: Tensor, temperature: float) -> Tensor:
     """None for a row in which a product with u would then overflow."""
     spread = highest(u.abs())
-    return where(spread < number(u, 1e18 * min(temperature, 1)), HEADROOM, paddle.zeros_like(spread))
+    return where(
+        spread < number(u, 1e18 * min(temperature, 1)), HEADROOM, paddle.zeros_like(spread)
+    )
 
 
 class _Comparison(RowForm):
@@ -147,7 +149,7 @@ class Kl(_Comparison):
             return q - p
         log_q = live_log_softmax(self._options, operands[1])
         log_ratio = log_p - where(is_nonzero(p.detach()), log_q, 0.0)
-        return p * (log_ratio - live_total(p * log_ratio))
+        return live_deviations(p, log_ratio)
 
 
 class Js(_Comparison):
@@ -209,7 +211,9 @@ class Js(_Comparison):
         )
         # A quotient that underflows has lost digits, which the weight itself still has.
         weights = self._weights_of(index)
-        raised = where(is_nonzero(mean), weights, 0.0) * where(apart, share * paddle.ones_like(own), 1.0)
+        raised = where(is_nonzero(mean), weights, 0.0) * where(
+            apart, share * paddle.ones_like(own), 1.0
+        )
         is_tiny = (own < number(own, 2**24 * format_of(own).min_normal)) & is_nonzero(raised)
         of_tiny = self._log(where(is_tiny, raised, 1.0)) - self._log(where(is_tiny, mean, 1.0))
         log = where(is_tiny, of_tiny, log)
@@ -222,4 +226,4 @@ class Js(_Comparison):
         own, log = ((p, log_p), (q, log_q))[index]
         mean = p * number(p, self._shares[0]) + q * number(p, self._shares[1])
         log = log - any_order.log(where(is_nonzero(mean.detach()), mean, 1.0))
-        return own * (log - live_total(own * log)) * number(p, self._shares[index])
+        return live_deviations(own, log) * number(p, self._shares[index])
