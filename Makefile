@@ -3,7 +3,7 @@ PYTHON ?= python3
 PADDLE ?= 3.3.1
 NVCC ?= nvcc
 # For the wheel. What runs on this machine is built for its own GPUs.
-CUDA_ARCHS ?= $(if $(filter cuda-check bench-cuda,$(MAKECMDGOALS)),$(OWN_CHIPS),70 80 90)
+CUDA_ARCHS ?= $(if $(filter cuda-check bench-cuda bench-cuda-logits,$(MAKECMDGOALS)),$(OWN_CHIPS),70 80 90)
 OWN_CHIPS = $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d . | sort -u),\
 	$(error nvidia-smi found no GPU. Set CUDA_ARCHS))
 JOBS ?= $(shell nproc)
@@ -18,7 +18,7 @@ installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
 .PHONY: test test-slow test-gpu-habits test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
-	lint bench bench-cuda accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
+	lint bench bench-cuda bench-cuda-logits accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
 
 PYTEST = $(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
@@ -33,7 +33,7 @@ test-slow: $(call installed,test)
 test-gpu-habits: $(call installed,test)
 	for level in O1 O2 OD; do \
 		$(PYTEST) --gpu-habits $$level -k "portable-cpu and not (-ast or -sot)" $(ARGS) \
-			tests/test_{values,gradients,logits}.py; \
+			tests/test_{values,gradients,logits,log_prob}.py; \
 	done
 
 test-peers: $(call installed,bench)
@@ -166,3 +166,6 @@ cuda-check: $(CUDA)/cuda_check
 # With the PyTorch and JAX that PYTHON has, as they must fit the machine's driver.
 bench-cuda: $(CUDA)/libpn_cuda.so
 	$(PYTHON) -m benchmarks.cuda $< $(ARGS)
+
+bench-cuda-logits: $(CUDA)/libpn_cuda.so
+	$(PYTHON) -m benchmarks.cuda_rows $< $(ARGS)

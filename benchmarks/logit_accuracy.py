@@ -1,5 +1,6 @@
 """The errors of the functions of logits, beside the same formulas in PyTorch and JAX."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -11,27 +12,32 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from tests import dense_rows
 from tests.arrays import array, finfo
 from tests.logit_table import LOGIT_ROWS, RELATIVE_BOUNDS, hard_pairs, relative_error
 
 from . import report
 from .libraries import JAX, OURS, PORTABLE, TORCH, on_portable
-from .logits import OUR_FUNCTIONS, VOCABULARY, formulas
+from .logit_formulas import WITH_LABEL, formulas
+from .logits import OUR_FUNCTIONS, VOCABULARY
 
 PLOTTED_CLASSES = VOCABULARY[1]
 CONTESTANTS = [
     (OURS, OUR_FUNCTIONS),
     (PORTABLE, {name: on_portable(function) for name, function in OUR_FUNCTIONS.items()}),
-    (TORCH, formulas(torch, torch.log_softmax, masked=True)),
-    (JAX, formulas(jnp, jax.nn.log_softmax, masked=True)),
+    (TORCH, formulas(torch, torch.log_softmax, temperature=1, masked=True)),
+    (JAX, formulas(jnp, jax.nn.log_softmax, temperature=1, masked=True)),
 ]
 
 
-def errors_of(name: str, operands: list[np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def errors_of(
+    name: str, operands: list[np.ndarray], *, dense: bool = False
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The true values, and each library's relative errors."""
     op = LOGIT_ROWS[OUR_FUNCTIONS[name].__name__]
     operands = operands[: op.arity]
-    truth = op.oracle(operands, op.incoming(operands))[0]
+    oracle = functools.partial(dense_rows.truth, op.name) if dense else op.oracle
+    truth = oracle(operands, op.incoming(operands))[0]
 
     def error(library: Any, function: Callable[..., Any]) -> np.ndarray:
         result = library.to_numpy(function(*map(library.from_numpy, operands)))
@@ -44,12 +50,20 @@ def sweep() -> tuple[str, list[str]]:
     """The table, and any broken bounds."""
     rows, broken = [], []
     for name, dtype in tqdm(
-        list(itertools.product(OUR_FUNCTIONS, ("float32", "float64"))), "logits"
+        list(
+            itertools.product(
+                [each for each in OUR_FUNCTIONS if each != WITH_LABEL], ("float32", "float64")
+            )
+        ),
+        "logits",
     ):
         worst = dict.fromkeys((library.name for library, _ in CONTESTANTS), 0.0)
-        for seed, classes in enumerate((2, 10, 10, 70, 1000, PLOTTED_CLASSES)):
-            pairs = hard_pairs(dtype, classes, seed).values()
-            truth, errors = errors_of(name, [np.stack(each) for each in zip(*pairs, strict=True)])
+        kinds = [(hard_pairs, each) for each in (2, 10, 10, 70, 1000, PLOTTED_CLASSES)]
+        for seed, (make, classes) in enumerate([*kinds, (dense_rows.dense_pairs, PLOTTED_CLASSES)]):
+            operands = [
+                np.stack(each) for each in zip(*make(dtype, classes, seed).values(), strict=True)
+            ]
+            truth, errors = errors_of(name, operands, dense=make is not hard_pairs)
             normal = abs(truth) >= float(finfo(dtype).smallest_normal)
             worst = {key: max(worst[key], each[normal].max()) for key, each in errors.items()}
         rows.append(

@@ -1,6 +1,6 @@
 """The functions of logits beside the same in PyTorch and JAX, written with their log_softmax."""
 
-import math
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,41 +15,29 @@ from tests.arrays import array, tensor
 
 from .elementwise import Race
 from .libraries import JAX, OURS, TORCH
+from .logit_formulas import OPERAND_COUNTS, TEMPERATURE, WITH_LABEL, formulas
 from .timing import Ratio, measure, peak_in_operands, speed_up_of_two_threads
 
 VOCABULARY = (128, 50_257)
+
+
+def label_and_entropy(x: paddle.Tensor, **options: Any) -> paddle.Tensor:
+    label = paddle.zeros(x.shape[:-1], "int64")
+    picked, entropy = pn.log_prob_from_logits(x, label, return_entropy=True, **options)
+    return picked + entropy
+
+
 OUR_FUNCTIONS = {
     "KL": pn.kl_from_logits,
     "entropy": pn.entropy_from_logits,
     "JS": pn.js_from_logits,
     "log_softmax": pn.log_softmax,
+    WITH_LABEL: label_and_entropy,
 }
 
 
-def formulas(m: Any, log_softmax: Callable[..., Any], *, masked: bool) -> dict[str, Any]:
-    """With masked classes, a peer needs a `where` to be right. Without, it is spared that."""
-
-    def mean(logs: Any, terms: Any) -> Any:
-        return (m.exp(logs) * (m.where(logs == -math.inf, 0, terms) if masked else terms)).sum(-1)
-
-    def kl(p: Any, q: Any) -> Any:
-        a, b = log_softmax(p, -1), log_softmax(q, -1)
-        return mean(a, a - b)
-
-    def entropy(x: Any) -> Any:
-        logs = log_softmax(x, -1)
-        return -mean(logs, logs)
-
-    def js(p: Any, q: Any) -> Any:
-        a, b = log_softmax(p, -1), log_softmax(q, -1)
-        mixture = m.logaddexp(a, b) - math.log(2)
-        return (mean(a, a - mixture) + mean(b, b - mixture)) / 2
-
-    return {"KL": kl, "entropy": entropy, "JS": js, "log_softmax": lambda x: log_softmax(x, -1)}
-
-
 def logits(
-    shape: tuple[int, int], dtype: str = "float32", *, masked: bool = False
+    shape: tuple[int, ...], dtype: str = "float32", *, masked: bool = False
 ) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     p = rng.standard_normal(shape, "f4") * 3
@@ -60,18 +48,28 @@ def logits(
     return [array(p, dtype), array(q, dtype)]
 
 
-def ours(function: str, operands: list[np.ndarray]) -> Callable[[], Any]:
-    call, tensors = OUR_FUNCTIONS[function], [tensor(x, grad=True) for x in operands]
-    g = tensor(np.ones(call(*tensors).shape), operands[0].dtype.name)
-    return lambda: paddle.grad(call(*tensors), tensors, g)
+def ours(function: str, operands: list[np.ndarray], axis: int = -1) -> Callable[[], Any]:
+    tensors = [tensor(x, grad=True) for x in operands]
+    call = functools.partial(OUR_FUNCTIONS[function], *tensors, axis=axis, temperature=TEMPERATURE)
+    g = paddle.ones_like(call())
+    return lambda: paddle.grad(call(), tensors, g)
 
 
-def race(function: str, operands: list[np.ndarray], *, masked: bool) -> dict[str, float]:
-    in_torch = formulas(torch, torch.log_softmax, masked=masked)[function]
+def race(
+    function: str, operands: list[np.ndarray], axis: int = -1, *, masked: bool = False
+) -> dict[str, float]:
+    operands, options = operands[: OPERAND_COUNTS[function]], {"axis": axis, "masked": masked}
+    places = np.zeros((len(operands[0]), 1), "int64")
+    labels = torch.from_numpy(places)
+    in_torch = formulas(
+        torch, torch.log_softmax, lambda logs: logs.gather(-1, labels)[:, 0], **options
+    )[function]
     tensors = [TORCH.from_numpy(x).requires_grad_() for x in operands]
     torch_g = torch.ones_like(in_torch(*tensors))
 
-    in_jax = formulas(jnp, jax.nn.log_softmax, masked=masked)[function]
+    in_jax = formulas(
+        jnp, jax.nn.log_softmax, lambda logs: jnp.take_along_axis(logs, places, -1)[:, 0], **options
+    )[function]
     arrays = [jnp.asarray(x) for x in operands]
     jax_g = jnp.ones_like(in_jax(*arrays))
 
@@ -81,7 +79,7 @@ def race(function: str, operands: list[np.ndarray], *, masked: bool) -> dict[str
         return value, backward(g)
 
     calls = {
-        OURS.name: ours(function, operands),
+        OURS.name: ours(function, operands, axis),
         TORCH.name: lambda: torch.autograd.grad(in_torch(*tensors), tensors, torch_g),
         JAX.name: lambda: jax.block_until_ready(both_ways(jax_g, *arrays)),
     }
@@ -89,16 +87,27 @@ def race(function: str, operands: list[np.ndarray], *, masked: bool) -> dict[str
 
 
 def against_peers() -> Iterator[Race]:
-    aims = {"KL": 2, "entropy": 2, "JS": 1.5, "log_softmax": 1}
+    aims = {"KL": 2.5, WITH_LABEL: 2.5, "entropy": 2, "JS": 2, "log_softmax": 1}
     for dtype in ("float32", "bfloat16"):
-        for masked in (False, True):
-            operands = logits(VOCABULARY, dtype, masked=masked)
-            for function, aim in aims.items():
-                if not (masked and function == "log_softmax"):
-                    chosen = operands[: 2 if function in ("KL", "JS") else 1]
-                    name = f"{function} {dtype}" + ", all but 50 masked" * masked
-                    yield name, race(function, chosen, masked=masked), aim
-    yield "KL float32, 100,000 x 10", race("KL", logits((100_000, 10)), masked=False), 1.5
+        operands = logits(VOCABULARY, dtype)
+        for function, aim in aims.items():
+            yield f"{function} {dtype}", race(function, operands), aim
+        operands = logits(VOCABULARY, dtype, masked=True)
+        for function in ("KL", "entropy", "JS"):
+            yield (
+                f"{function} {dtype}, all but 50 masked",
+                race(function, operands, masked=True),
+                aims[function],
+            )
+    for shape, aim in [
+        ((100_000, 10), 1.25),
+        ((500_000, 2), 1),
+        ((8, 2, 256, 256), 1),
+        ((2, 150, 64, 64), 1),
+    ]:
+        for function in ("KL", "entropy", "log_softmax"):
+            name = f"{function} float32, {' x '.join(f'{extent:,}' for extent in shape)}"
+            yield name, race(function, logits(shape), 1), aim
 
 
 def threads() -> Iterator[Ratio]:
@@ -113,7 +122,14 @@ def growth_and_memory() -> Iterator[Ratio]:
             seconds = measure({name: ours("KL", logits(each)) for name, each in shapes.items()}, 3)
         for name in ("classes", "rows"):
             yield Ratio(f"{path} KL, ten times the {name} / base", seconds[name] / seconds["base"])
-    operands = logits(shapes["rows"])
-    with pn.backend("portable"):
-        peak = peak_in_operands(ours("KL", operands), tensor(operands[0]))
-    yield Ratio("portable KL, peak memory / an operand", peak, at_most=12)
+    operands = logits(VOCABULARY)
+    for function in ("KL", WITH_LABEL):
+        *fixed, x = (tensor(each) for each in operands[: OPERAND_COUNTS[function]])
+        x.stop_gradient = False
+
+        def both_ways(function: str = function, fixed: Any = fixed, x: Any = x) -> Any:
+            return paddle.grad(OUR_FUNCTIONS[function](*fixed, x, temperature=TEMPERATURE), x)
+
+        with pn.backend("portable"):
+            peak = peak_in_operands(both_ways, x)
+        yield Ratio(f"portable {function}, one gradient, peak memory / an operand", peak, at_most=4)

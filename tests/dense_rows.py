@@ -1,7 +1,7 @@
 """Long rows in which every class differs, and their truth in extended precision.
 
-mpmath would take minutes for one. These forms cancel nothing for such rows, and test_oracles.py
-holds them to mpmath's on short ones.
+mpmath would take minutes for one. These forms cancel nothing for such rows, and a test holds
+them to mpmath's on short ones.
 """
 
 import numpy as np

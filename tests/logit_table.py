@@ -11,6 +11,7 @@ import paddle_numerics as pn
 
 from . import logit_oracles
 from .arrays import HALVES, array, finfo, numpy
+from .table import TABLE
 
 RELATIVE_BOUNDS = {
     ("native", "float32"): 1e-5,
@@ -214,6 +215,8 @@ LOGIT_TABLE = [
     LogitRow("js_from_logits", ("p", "q"), _js),
 ]
 LOGIT_ROWS = {row.name: row for row in LOGIT_TABLE}
+# The one with labels has a file of its own.
+FUNCTION_NAMES = [*(row.name for row in (*TABLE, *LOGIT_TABLE)), "log_prob_from_logits"]
 
 each_of_logits = pytest.mark.parametrize("op", LOGIT_TABLE, ids=str)
 each_divergence = pytest.mark.parametrize("op", [r for r in LOGIT_TABLE if r.arity == 2], ids=str)

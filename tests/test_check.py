@@ -4,13 +4,13 @@ import pytest
 
 from paddle_numerics._check import bounds
 
-from .logit_table import LOGIT_TABLE, RELATIVE_BOUNDS
+from .logit_table import FUNCTION_NAMES, RELATIVE_BOUNDS
 from .processes import run
 from .table import TABLE
 
 
 def test_it_holds_every_function_to_the_bounds_of_the_tests():
-    assert set(bounds.FUNCTIONS) == {row.name for row in (*TABLE, *LOGIT_TABLE)}
+    assert set(bounds.FUNCTIONS) == set(FUNCTION_NAMES)
     assert {row.name: (row.arity, *row.bounds) for row in TABLE if row.bounds} == bounds.ELEMENTWISE
     for (path, dtype), bound in RELATIVE_BOUNDS.items():
         assert bounds.RELATIVE[dtype][path == "portable"] == bound

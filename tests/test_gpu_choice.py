@@ -251,9 +251,9 @@ def test_an_nvcc_that_is_newer_than_the_driver_is_refused_at_once(source):
     assert source.take_events() == []
 
 
-def test_on_our_kernels_check_leaves_out_the_logits_and_adds_the_streams():
+def test_on_our_kernels_check_adds_the_streams():
     of_kernels = set(bounds.functions_of("native", "gpu:0"))
-    assert of_kernels ^ set(bounds.FUNCTIONS) == {*bounds.OF_LOGITS, *bounds.OF_STREAMS}
+    assert of_kernels ^ set(bounds.FUNCTIONS) == set(bounds.OF_STREAMS)
     assert bounds.functions_of("portable", "gpu:0") == bounds.FUNCTIONS
 
 
@@ -297,7 +297,7 @@ print("outcome", status, path())
     printed = " ".join(wheel.use(code)[0])
     assert "gpu:0: portable (the CUDA kernels failed their check" in printed
     assert printed.endswith("graph - - - ok 0% Everything is within its bounds. outcome 0 native")
-    assert "logits" not in printed
+    assert "log_prob_from_logits" in printed
 
 
 @slow

@@ -5,7 +5,8 @@ import onnxruntime
 import pytest
 
 from .arrays import assert_identical, special_grid
-from .logit_table import each_of_logits, hard_pairs
+from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from .logit_table import each_of_logits, hard_pairs, stacked
 from .processes import run
 from .table import ROWS, each_differentiable
 
@@ -43,6 +44,14 @@ def test_logits(op, route, dtype, folder):
         operands = pair[: op.arity]
         result = infer(folder / f"{route}-{op}-{dtype}.onnx", operands)
         op.check([result.reshape(-1)], operands, op.incoming(operands), "portable")
+
+
+@pytest.mark.parametrize("route", ["direct", "saved"])
+def test_labels_and_a_temperature(route, folder):
+    (x,) = stacked(LOG_SOFTMAX, "float32", 10)
+    labels = some_labels(x, 3)
+    result = infer(folder / f"{route}-labels.onnx", [x, labels])
+    check_log_probs([result], x, labels, incoming_for(x, labels, True), "portable", 0.7)
 
 
 @each_dtype

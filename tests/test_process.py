@@ -168,6 +168,28 @@ def test_a_native_kl_allocates_only_its_gradients():
     )
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "pn.kl_from_logits(p, q, temperature=0.7, dtype='float32')",
+        "sum(pn.log_prob_from_logits(q, label, temperature=0.7, return_entropy=True))",
+    ],
+    ids=["KL", "label"],
+)
+def test_one_gradient_of_half_type_logits_takes_little_more_than_itself(call):
+    run_code(
+        MEASURING
+        + f"""
+    p, q = (paddle.full([256, 2**17], each, "bfloat16") for each in (2.0, 4.0))
+    q.stop_gradient, label = False, paddle.zeros([256], "int64")
+    pn.entr(paddle.ones([1]))
+    before = peak()
+    paddle.grad({call}, q)
+    assert peak() - before < 1.25 * 2 * q.size, peak() - before
+    """
+    )
+
+
 def test_running_out_of_memory_is_a_memory_error():
     run_code("""
     import pytest, resource

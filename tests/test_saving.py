@@ -12,6 +12,7 @@ from paddle.static import InputSpec
 import paddle_numerics as pn
 
 from .arrays import assert_close, assert_identical, finfo, special_grid, tensor, wide
+from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
 from .logit_table import LOGIT_TABLE, hard_pairs
 from .processes import ROOT, run
 from .programs.serve import predict
@@ -224,6 +225,34 @@ def test_models_of_logits_are_served_and_trained(path, tmp_path):
                 op.check(
                     [read(folder, name)[i], *(x.grad for x in tensors)], own, g, path, **options
                 )
+
+
+class OfLabels(OfLogits):
+    def forward(self, x, y):
+        picked, entropy = pn.log_prob_from_logits(
+            x + self.bias, y, return_entropy=True, temperature=0.7
+        )
+        return [paddle.concat([picked, entropy.unsqueeze(-1)], -1)]
+
+
+@pytest.mark.slow
+def test_a_model_with_labels_and_a_temperature_is_served_and_trained(path, tmp_path):
+    inputs = [InputSpec([None, None], "float32", "x"), InputSpec([None, None], "int64", "y")]
+    paddle.jit.save(OfLabels(), str(tmp_path / "model"), inputs)
+    (x,) = LOG_SOFTMAX.ordinary("float32", (6, 600))
+    labels = some_labels(x, 3)
+    np.savez(tmp_path / "inputs.npz", x, labels)
+    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", tmp_path)
+
+    loaded, leaf, g = (
+        paddle.jit.load(str(tmp_path / "model")),
+        tensor(x, grad=True),
+        incoming_for(x, labels, True),
+    )
+    loaded.train()
+    paddle.utils.flatten(loaded(leaf, paddle.to_tensor(labels)))[0].backward(tensor(g))
+    for name in ("loaded", "predicted"):
+        check_log_probs([read(tmp_path, name)[0], leaf.grad.numpy()], x, labels, g, path, 0.7)
 
 
 def test_a_native_save_after_a_portable_one(tmp_path):

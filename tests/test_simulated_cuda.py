@@ -21,6 +21,15 @@ def test_the_gpu_benchmark_runs_without_paddle(tmp_path):
     assert compiled.count("%") == 5
 
 
+@pytest.mark.peers
+def test_the_gpu_benchmark_of_rows_runs():
+    options = ["--device=cpu", "--shape", "3", "700", "--rounds=1", "--no-compile"]
+    rows = run(
+        "-m", "benchmarks.cuda_rows", LIBRARY, *options, "--only=bfloat16"
+    ).stdout.splitlines()
+    assert [row.count("%") for row in rows] == [0, 4, 4, 4, 3, 3]
+
+
 @pytest.mark.huge
 def test_more_positions_than_an_int32_counts():
     code = """

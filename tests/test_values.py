@@ -21,14 +21,14 @@ from .arrays import (
     special_values,
     tensor,
 )
-from .logit_table import LOGIT_TABLE
+from .logit_table import FUNCTION_NAMES
 from .modes import dynamic, each_mode, static
-from .table import TABLE, each_float, each_operator, rows
+from .table import each_float, each_operator, rows
 
 
 def test_the_table_has_every_operator():
     others = {"backend", "install", "uninstall", "xlogy_", "nextafter_"}
-    assert {row.name for row in (*TABLE, *LOGIT_TABLE)} == set(pn.__all__) - others
+    assert set(FUNCTION_NAMES) == set(pn.__all__) - others
 
 
 @each_operator

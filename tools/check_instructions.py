@@ -139,7 +139,7 @@ def of_rows(code: Code, function: str, fraction_bits: int, *, backward: bool) ->
         is_pack = each.width == 16
         return (
             16 * (is_pack and each.kind == "LDG"),
-            16 * (is_pack and each.kind == "STG"),
+            16 * (is_pack and each.kind in ("ST", "STG")),
             each.name == "MUFU.EX2",
         )
 

@@ -66,6 +66,17 @@ for op in LOGIT_TABLE:
     for dtype in ("float32", "float64"):
         export(f"direct-{op}-{dtype}", op.name, dtype)
 
+
+def with_options(x, y):
+    picked, entropy = pn.log_prob_from_logits(x, y, return_entropy=True, temperature=0.7)
+    return paddle.concat([picked, entropy.unsqueeze(-1)], -1)
+
+
+specs = [InputSpec([None, None], "float32", "x"), InputSpec([None, None], "int64", "y")]
+paddle.onnx.export(Binary(with_options), str(folder / "direct-labels"), specs, opset_version=13)
+paddle.jit.save(Binary(with_options), str(folder / "labels"), specs)
+paddle2onnx.export(f"{folder}/labels.json", "", f"{folder}/saved-labels.onnx", opset_version=13)
+
 # paddle.onnx.export prints any error and then raises SystemExit.
 for name in (*(op.name for op in TABLE if not op.exports_to_onnx), "native"):
     with (

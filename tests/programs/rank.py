@@ -98,6 +98,16 @@ def logits():
         pn.js_from_logits(x, y), (p * np.log(p / mixture) + q * np.log(q / mixture)).sum(1) / 2
     )
 
+    x.clear_gradient()
+    label = np.arange(4) % p.shape[1]
+    picked, entropy = pn.log_prob_from_logits(
+        x, dist.shard_tensor(paddle.to_tensor(label), mesh, ROWS), return_entropy=True
+    )
+    assert_sharded(picked, np.log(p)[np.arange(4), label])
+    assert_sharded(entropy, -(p * np.log(p)).sum(1))
+    picked.backward(distribute(np.ones(4, "f4"), ROWS, grad=False))
+    assert_sharded(x.grad, np.eye(p.shape[1])[label] - p)
+
     # Sharded over the classes.
     x, y = (distribute(np.ascontiguousarray(z.T), [dist.Shard(1)]) for z in (counts, np.log(rates)))
     p, q = (

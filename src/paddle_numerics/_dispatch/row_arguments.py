@@ -31,8 +31,8 @@ def flag(function: str, name: str, value: Any) -> bool:
 def temperature(function: str, value: Any) -> float:
     if is_tensor(value):
         raise TypeError(
-            f"{function}(): 'temperature' must be a number, not a Tensor. For a learned one, divide "
-            "float32 logits by it first, and mask classes after that"
+            f"{function}(): 'temperature' must be a number, not a Tensor. For a learned one, "
+            "divide float32 logits by it first, and mask classes after that"
         )
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{function}(): 'temperature' must be a number, not {describe_type(value)}")

@@ -24,7 +24,7 @@ _FUNCTIONS = (
 
 
 def _attributes(function: str, options: RowOptions, wanted: Sequence[bool]) -> list[int]:
-    """Paddle does not tell a kernel which gradients are wanted, and a graph cannot hold a double."""
+    """Paddle tells no kernel which gradients are wanted, and a graph cannot hold a double."""
     return [
         int(wanted[0]),
         int(any(wanted[1:])),

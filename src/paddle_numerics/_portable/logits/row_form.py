@@ -135,7 +135,7 @@ class RowForm(abc.ABC):
         options: RowOptions,
         places: Tensor | None = None,
     ) -> Tensor:
-        """The value, with the class axis kept. In dynamic mode it can be taken at `places` alone."""
+        """The value, with the class axis kept. Dynamic mode can take it at `places` alone."""
         if options.dtype == "float64" or not 2**-20 <= options.temperature <= 2**20:
             operands = [cast(mode, x, "float64") for x in operands]
         arrange, at = (
