@@ -17,7 +17,8 @@ def some_labels(x, picks):
 
 def incoming_for(x, labels, with_entropy):
     shape = (*labels.shape[:-1], labels.shape[-1] + with_entropy)
-    g = np.random.default_rng(1).integers(1, 9, shape) / 4
+    # Not round numbers, whose sums for two equal classes could cancel the gradient exactly.
+    g = np.random.default_rng(1).uniform(0.25, 2, shape)
     return g.astype("f8" if x.dtype == np.float64 else "f4")
 
 

@@ -232,7 +232,7 @@ class OfLabels(OfLogits):
         picked, entropy = pn.log_prob_from_logits(
             x + self.bias, y, return_entropy=True, temperature=0.7
         )
-        return [paddle.concat([picked, entropy.unsqueeze(-1)], -1)]
+        return [paddle.concat([picked, entropy.unsqueeze(-1)], -1), entropy]
 
 
 @pytest.mark.slow
@@ -250,7 +250,7 @@ def test_a_model_with_labels_and_a_temperature_is_served_and_trained(path, tmp_p
         incoming_for(x, labels, True),
     )
     loaded.train()
-    paddle.utils.flatten(loaded(leaf, paddle.to_tensor(labels)))[0].backward(tensor(g))
+    loaded(leaf, paddle.to_tensor(labels))[0].backward(tensor(g))
     for name in ("loaded", "predicted"):
         check_log_probs([read(tmp_path, name)[0], leaf.grad.numpy()], x, labels, g, path, 0.7)
 

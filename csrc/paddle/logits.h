@@ -38,6 +38,10 @@ class Logits {
                             const Attributes& attributes) {
           return Shapes{infer_shape(shapes, lists, attributes)[0]};
         })
+        .SetInferDtypeFn([](const DataTypes& dtypes, const std::vector<DataTypes>& lists,
+                            const Attributes& attributes) {
+          return DataTypes{infer_dtype(dtypes, lists, attributes)[0]};
+        })
         .SetInferSpmdFn(shard_forward);
     define(dynamic, 1, saved, gradients, on_its_device<backward>).SetInferSpmdFn(shard_backward);
     define(dynamic, 2, joined(joined(inputs, {Grad("Out")}), each(Grad, gradients)),

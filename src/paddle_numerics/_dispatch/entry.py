@@ -62,10 +62,10 @@ def entry_point(
 
         @functools.wraps(function)
         def wrapper(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-            if kwargs or len(args) > place_of_name:
-                tidy(args, kwargs)
             hook = private.set_frame_hook(None)
             try:
+                if kwargs or len(args) > place_of_name:
+                    tidy(args, kwargs)
                 return function(*args, **kwargs)
             finally:
                 private.set_frame_hook(hook)

@@ -160,9 +160,12 @@ class RowOperator:
         # The entropy follows the labels' log-probabilities.
         if label[0].shape[options.axis] == 0:
             return [paddle.zeros_like(label[0], options.dtype), result]
-        if mode is not DYNAMIC and result.dtype == paddle.float16:
-            return [
-                narrow(each, "float16")
-                for each in result.astype("float32").split([-1, 1], options.axis)
-            ]
-        return list(result.split([-1, 1], options.axis))
+        if mode is DYNAMIC:
+            return list(result.split([-1, 1], options.axis))
+        # The predictor's oneDNN cannot split at an extent that it does not know.
+        wide = result.astype("float32") if options.dtype == "float16" else result
+        axes = [options.axis % result.ndim]
+        parts = [
+            paddle.slice(wide, axes, [start], [end]) for start, end in [(0, -1), (-1, 2**31 - 1)]
+        ]
+        return parts if wide is result else [narrow(each, "float16") for each in parts]
