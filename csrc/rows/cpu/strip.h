@@ -57,13 +57,16 @@ class Strip {
     const int64_t step = tensor.stride == 1 ? tensor.length : 1;
     const bool is_even = is_dense && (tensor.stride == 1 ||
                                       group.first_row % tensor.stride + rows_ <= tensor.stride);
+    side_by_side_ = is_even && step == 1 && rows_ == kLanes;
+    if (side_by_side_) return;
+    if (is_even && rows_ == kLanes) {
+      for (int lane = 1; lane < kLanes; ++lane) starts_[lane] = starts_[0] + lane * step;
+      return;
+    }
     // Lanes without a row of their own repeat the first.
     for (int lane = 1; lane < kLanes; ++lane) {
-      starts_[lane] = lane >= rows_ ? starts_[0]
-                      : is_even     ? starts_[0] + lane * step
-                                    : tensor.start_of(group.first_row + lane);
+      starts_[lane] = lane < rows_ ? tensor.start_of(group.first_row + lane) : starts_[0];
     }
-    side_by_side_ = is_even && step == 1 && rows_ == kLanes;
   }
 
   bool is_wanted() const { return tensor_->data; }
@@ -115,6 +118,7 @@ class Strip {
   template <class Visit>
   PN_FUNCTION void each_element(int64_t first, int begin, int end, int rows, Visit visit) const {
     const int64_t stride = tensor_->stride;
+    if (begin == end) return;
     if (across_) {
       for (int lane = 0; lane < rows; ++lane) {
         int64_t offset = starts_[lane] + (first + begin) * stride;
