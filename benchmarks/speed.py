@@ -46,7 +46,7 @@ def ratio_table(ratios: list[Ratio], *, with_aims: bool) -> str:
 
 
 def plot(races: dict[str, list[Race]]) -> None:
-    figure, grid = plt.subplots(1, 2, figsize=(12, 7.5), layout="constrained")
+    figure, grid = plt.subplots(1, 2, figsize=(12, 9), layout="constrained")
     panels = [("Elementwise", (*PEERS, STOCK)), ("Logits, forward and backward", (TORCH, JAX))]
     for axes, each, (title, others) in zip(grid, races.values(), panels, strict=True):
         height = 0.8 / len(others)
@@ -69,7 +69,7 @@ def plot(races: dict[str, list[Race]]) -> None:
         axes.set_yticks(range(len(each)), [name for name, *_ in each])
         axes.invert_yaxis()
         axes.set_title(title)
-        axes.legend(loc="upper right")
+        axes.legend(loc="best")
     figure.supxlabel("The other's time over ours, on one core (to the right, we are faster)")
     figure.savefig(report.DOCS / "performance.png", dpi=90)
 

@@ -16,9 +16,9 @@ from tests.stand_in.adapter import StandIn
 gpu = StandIn(sys.argv[1], connected=sys.argv[2] == "True")
 X, Y, G = np.array([[0, 2], [3, 0.5]]), np.array([0.5, 4]), np.array([[1, 2], [3, 4.0]])
 
-def check(tensor, place, expected):
+def check(tensor, place, expected, bound=1e-15):
     assert str(tensor.place) == f"Place({place})", tensor.place
-    np.testing.assert_allclose(gpu.values(tensor), expected, 1e-15)
+    np.testing.assert_allclose(gpu.values(tensor), expected, bound)
 """
 
 
@@ -136,3 +136,27 @@ def test_a_model_on_a_gpu_says_what_is_missing(on_gpu):
 def test_a_paddle_without_the_gpus_functions_has_no_native_gpu_path():
     with pytest.raises(cache.BuildError, match=r"hides its GPU's stream.*undefined symbol"):
         cuda_library.paddle_functions()
+
+
+def test_rows_run_on_the_gpu_and_a_bad_label_is_not_waited_for(on_gpu):
+    on_gpu("""
+    x, label = gpu.tensor(X, "gpu:1"), gpu.tensor(np.array([[1], [7]]), "gpu:1", "int64")
+    logs = X / 0.5 - np.log(np.exp(X / 0.5).sum(1, keepdims=True))
+    pn._compat.private.IS_CPU_BUILD = False
+    with pn.backend("native"):
+        result = pn.log_prob_from_logits(x, label, temperature=0.5)
+    *allocations, launch = gpu.diary()
+    check(result, "gpu:1", [logs[0, 1:], [np.nan]], 1e-13)
+    assert set(allocations) == {"allocate from the ordinary pool while gpu:1 is current"}
+    assert launch.endswith("on stream 11 while gpu:1 is current")
+    """)
+
+
+def test_the_operators_of_release_0_2_0_run_on_the_gpu(on_gpu):
+    on_gpu("""
+    x, g = gpu.tensor(X, "gpu:0"), gpu.tensor(G, "gpu:0")
+    p = np.exp(X) / np.exp(X).sum(1, keepdims=True)
+    (gradient,) = gpu.call("pn_log_softmax", 1, [x, g], [-1, True], 1)
+    assert "launch rows on stream 10 while gpu:0 is current" in gpu.diary()
+    check(gradient, "gpu:0", G - p * G.sum(1, keepdims=True), 1e-12)
+    """)

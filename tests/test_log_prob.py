@@ -14,6 +14,7 @@ from .derivatives import second_order
 from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
 from .logit_table import LOGIT_ROWS, stacked
 from .modes import ast, dynamic, dynamic_and_static, sot, static
+from .processes import run_code
 from .table import each_float
 
 INF = math.inf
@@ -191,3 +192,39 @@ def test_bad_input(path):
     ]:
         with pytest.raises(error, match=rf"log_prob_from_logits\(\): .*{message}"):
             pn.log_prob_from_logits(x, given, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["native", "portable"])
+def test_a_policy_trains_under_mixed_precision_with_recompute_and_two_backward_passes(backend):
+    code = """
+    import sys
+    from paddle.distributed.fleet.utils import recompute
+    paddle.seed(0)
+    layer, states = paddle.nn.Linear(8, 700), paddle.randn([2, 5, 8])
+    labels, states.stop_gradient = paddle.randint(700, shape=[2, 5]), False
+
+    def loss_of(states):
+        with paddle.amp.auto_cast(dtype="bfloat16"):
+            logits = layer(states).astype("bfloat16")
+            picked, entropy = pn.log_prob_from_logits(logits, labels, temperature=0.7, return_entropy=True)
+        return -(picked + 0.01 * entropy).mean()
+
+    with pn.backend(sys.argv[1]):
+        loss = loss_of(states)
+        loss.backward(retain_graph=True)
+        once = layer.weight.grad.numpy()
+        loss.backward()
+        np.testing.assert_array_equal(layer.weight.grad.numpy(), 2 * once)
+        layer.clear_gradients()
+        recompute(loss_of, states, preserve_rng_state=False).backward()
+        np.testing.assert_array_equal(layer.weight.grad.numpy(), once)
+
+        optimiser = paddle.optimizer.Adam(0.1, parameters=layer.parameters())
+        for _ in range(30):
+            optimiser.clear_grad()
+            loss_of(states).backward()
+            optimiser.step()
+        assert loss_of(states).item() < loss.item() / 20
+    """
+    run_code(code, backend)

@@ -63,7 +63,7 @@ class StandIn:
     def call(self, name, order, inputs, flags, output_count):
         outputs = [paddle.Tensor.__new__(paddle.Tensor) for _ in range(output_count)]
         arrays = [(ctypes.c_void_p * len(each))(*map(_address, each)) for each in (inputs, outputs)]
-        flags = (ctypes.c_bool * len(flags))(*flags)
+        flags = (ctypes.c_int * len(flags))(*flags)
         if error := self.library.stand_in_call(
             name.encode(), order, len(inputs), arrays[0], len(flags), flags, output_count, arrays[1]
         ):

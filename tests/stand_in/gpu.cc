@@ -163,10 +163,13 @@ void stand_in_move(const Tensor* from, int device, Tensor* to) {
 
 // Calls a registered kernel as a graph does, with its inputs where they are. Returns any error.
 const char* stand_in_call(const char* name, int order, int input_count, const Tensor* const* inputs,
-                          int flag_count, const bool* flags, int output_count, Tensor** outputs) {
+                          int flag_count, const int* flags, int output_count, Tensor** outputs) {
   paddle::CustomOpKernelContext context;
   for (int i = 0; i < input_count; ++i) context.EmplaceBackInput(*inputs[i]);
-  for (int i = 0; i < flag_count; ++i) context.EmplaceBackAttr(flags[i]);
+  // A negative one is an axis.
+  for (int i = 0; i < flag_count; ++i) {
+    flags[i] < 0 ? context.EmplaceBackAttr(flags[i]) : context.EmplaceBackAttr(bool(flags[i]));
+  }
   for (int i = 0; i < output_count; ++i) {
     context.EmplaceBackOutput(Tensor(std::make_shared<phi::DenseTensor>()));
   }
