@@ -207,7 +207,9 @@ def test_a_policy_trains_under_mixed_precision_with_recompute_and_two_backward_p
     def loss_of(states):
         with paddle.amp.auto_cast(dtype="bfloat16"):
             logits = layer(states).astype("bfloat16")
-            picked, entropy = pn.log_prob_from_logits(logits, labels, temperature=0.7, return_entropy=True)
+            picked, entropy = pn.log_prob_from_logits(
+                logits, labels, temperature=0.7, return_entropy=True
+            )
         return -(picked + 0.01 * entropy).mean()
 
     with pn.backend(sys.argv[1]):
