@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 _HEADER = (Path(__file__).resolve().parent.parent / "csrc/pn_kernels.h").read_text()
 OPERATORS = re.findall(r"X\((\w+), \w+, \d, PN_", _HEADER)
 ROW_OPERATORS = re.findall(r"X\((\w+), \d\)", _HEADER)
-SUMMARY_LENGTH = int(re.findall(r"PN_SUMMARY_LENGTH = (\d+)", _HEADER)[0])
+SUMMARY_LENGTH, PART_LENGTH, MOST_ROUNDS = (
+    int(re.findall(rf"PN_{name} = (\d+)", _HEADER)[0])
+    for name in ("SUMMARY_LENGTH", "PART_LENGTH", "MOST_ROUNDS")
+)
 _DTYPES = [name.lower() for name in re.findall(r"^  PN_(B?FLOAT\w+|U?INT\d+),", _HEADER, re.M)]
 VALUE, GRAD_X, GRAD_Y = range(3)
 
@@ -41,6 +44,14 @@ class _Typed(ctypes.Structure):
     _fields_ = (("tensor", _Tensor), ("dtype", ctypes.c_int))
 
 
+class Split(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("ranks", "round")),
+        *((name, ctypes.c_int64) for name in ("first_class", "all_classes")),
+        *((name, ctypes.c_void_p) for name in ("own", "gathered", "merged")),
+    )
+
+
 class _RowsCall(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int) for name in ("op", "order", "axis", "result_dtype")),
@@ -51,6 +62,7 @@ class _RowsCall(ctypes.Structure):
         ("labels", _Typed),
         ("outputs", _Typed * 3),
         ("summaries", ctypes.c_void_p),
+        ("split", Split),
     )
 
 

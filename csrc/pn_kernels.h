@@ -91,7 +91,21 @@ typedef struct {
   int dtype;
 } pn_typed_tensor;
 
-enum { PN_SUMMARY_LENGTH = 18 };
+enum { PN_SUMMARY_LENGTH = 18, PN_PART_LENGTH = 11, PN_MOST_ROUNDS = 5 };
+
+// For rows of which each of several ranks holds a slice. A call with `own` is one round: it has no
+// outputs, and leaves a part of PN_PART_LENGTH numbers for each row that is not finished. The first
+// of them is 1, on every rank alike. Once no row has a part, a call without `own` gives the
+// results. It must fill the summaries. At order 1, only log_softmax has rounds. There is no
+// order 2.
+typedef struct {
+  int ranks;  // 0 for whole rows
+  int round;  // how many have gone before
+  int64_t first_class, all_classes;
+  double* own;             // zeros, with room for each row's part
+  const double* gathered;  // what the round before has left in `own`, rank after rank
+  double* merged;          // room for PN_MOST_ROUNDS times `own`, kept from call to call
+} pn_split;
 
 // A function of each row along `axis`, which counts from the end: -1 is the last. The operands
 // broadcast on their other axes. Every other tensor has the shape of that broadcast, but for its
@@ -117,6 +131,7 @@ typedef struct {
   // Null, or PN_SUMMARY_LENGTH numbers for each row. Order 0 fills them, and order 1 reads them in
   // place of summarising the rows again.
   double* summaries;
+  pn_split split;
 } pn_rows_call;
 
 // Threads belong to the caller: `run` calls task(state, i) once for each i below count, in any

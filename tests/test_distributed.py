@@ -1,38 +1,41 @@
-import contextlib
-import socket
+"""Programs of several CPU ranks. Each rank checks itself, and exits with an error if it differs."""
 
+import paddle
 import pytest
 
-from .processes import ROOT, finish, start
+import paddle_numerics as pn
 
-
-def free_loopback_endpoints(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+from .logit_table import each_of_logits
+from .processes import run_ranks
 
 
 @pytest.mark.slow
-def test_data_parallel_and_sharded_tensors_on_two_ranks():
-    # Not paddle.distributed.launch, whose port probe binds every interface.
-    master, *endpoints = free_loopback_endpoints(3)
-    ranks = [
-        start(
-            ROOT / "tests/programs/rank.py",
-            PADDLE_DISTRI_BACKEND="gloo",
-            GLOO_SOCKET_IFNAME="lo",
-            PADDLE_MASTER=master,
-            PADDLE_TRAINER_ID=rank,
-            PADDLE_TRAINERS_NUM=2,
-            PADDLE_CURRENT_ENDPOINT=endpoint,
-            PADDLE_TRAINER_ENDPOINTS=",".join(endpoints),
-        )
-        for rank, endpoint in enumerate(endpoints)
-    ]
-    try:
-        assert all("finished" in finish(rank).stdout for rank in ranks)
-    finally:
-        for rank in ranks:
-            rank.kill()
+def test_data_parallel_and_tensors_sharded_by_rows():
+    run_ranks(2, "-m", "tests.programs.rank")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("backend", ["native", "portable"])
+def test_classes_split_across_a_group(ranks, backend):
+    run_ranks(ranks, "-m", "tests.programs.split_classes", PADDLE_NUMERICS_BACKEND=backend)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_tensors_sharded_by_classes(ranks):
+    run_ranks(ranks, "-m", "tests.programs.sharded_classes")
+
+
+@each_of_logits
+def test_a_group_must_be_one(op):
+    with pytest.raises(TypeError, match=r"'group' must be a paddle\.distributed group, not list"):
+        op(*[paddle.ones([2])] * op.arity, group=[0, 1])
+
+
+def test_a_group_of_one_rank_shares_nothing():
+    alone = paddle.distributed.communication.group.Group(0, 7, [0])  # as Fleet makes it
+    assert pn.log_softmax(paddle.ones([1]), group=alone).tolist() == [0]
+    others = paddle.distributed.communication.group.Group(-1, 7, [1, 2])
+    with pytest.raises(ValueError, match=r"this rank is not in 'group', which has \[1, 2\]"):
+        pn.log_softmax(paddle.ones([1]), group=others)

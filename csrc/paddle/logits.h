@@ -6,7 +6,8 @@
 // _native/logits.py has their meanings.
 //
 // In dynamic mode Paddle loses a second derivative if the backward pass reads an output. So
-// pn_dynamic_logits puts the summaries into an input. It is no part of the saved format.
+// pn_dynamic_logits puts the summaries into an input. It also takes rows that are split across
+// ranks, after pn_row_parts has run their rounds. Neither is part of the saved format.
 #pragma once
 
 #include "paddle/rows.h"
@@ -19,12 +20,13 @@ class Logits {
   static void register_with_paddle() {
     const Names inputs = {"X", "Y", "Label"}, gradients = each(Grad, {"X", "Y"});
     const Names saved = joined(inputs, {"Summary", Grad("Out")});
-    const auto define = [](const char* name, int order, Names from, Names to,
-                           paddle::KernelFunc kernel) {
+    Names attributes = {"options: std::vector<int64_t>"};
+    const auto define = [&](const char* name, int order, Names from, Names to,
+                            paddle::KernelFunc kernel) {
       return OpMetaInfoBuilder(name, order)
           .Inputs(std::move(from))
           .Outputs(std::move(to))
-          .Attrs({"options: std::vector<int64_t>"})
+          .Attrs(Names(attributes))
           .SetKernelFn(kernel);
     };
     define("pn_logits", 0, inputs, {"Out", "Summary"}, on_its_device<forward_in_graph>)
@@ -32,6 +34,9 @@ class Logits {
         .SetInferDtypeFn(infer_dtype);
     define("pn_logits", 1, saved, gradients, on_its_device<backward>);
 
+    attributes.push_back("split: std::vector<int64_t>");
+    define("pn_row_parts", 0, joined(inputs, {"Summary", "Incoming", "Gathered"}), {"Parts"},
+           on_its_device<parts>);
     const char* const dynamic = "pn_dynamic_logits";
     define(dynamic, 0, joined(inputs, {"Summary"}), {"Out"}, on_its_device<forward>)
         .SetInferShapeFn([](const Shapes& shapes, const std::vector<Shapes>& lists,
@@ -49,7 +54,8 @@ class Logits {
   }
 
  private:
-  enum Input { kX, kY, kLabel, kSummary, kIncoming };
+  enum Input { kX, kY, kLabel, kSummary, kIncoming, kGathered };
+  enum Split { kRanks, kFirstClass, kAllClasses, kRound, kOrder };  // or none, for whole rows
   enum Option {
     kWantsX,
     kWantsY,
@@ -83,13 +89,25 @@ class Logits {
             o[kWithEntropy] != 0};
   }
 
+  static Options split_of(Context* context) {
+    return context->Attrs().size() > 1 ? context->AttrAt<Options>(1) : Options();
+  }
   static RowLaunch launch_of(Context* context) {
     const auto options = context->AttrAt<Options>(0);
     if (!are_known(options)) {
       PN_THROW(Unimplemented, "This model was saved by a later release of paddle_numerics.");
     }
     const Tensor& x = context->InputAt(kX);
-    const RowOptions row_options = decoded(options, x.dtype());
+    RowOptions row_options = decoded(options, x.dtype());
+    if (const Options split = split_of(context); !split.empty()) {
+      row_options.split = {int(split[kRanks]),
+                           int(split[kRound]),
+                           split[kFirstClass],
+                           split[kAllClasses],
+                           nullptr,
+                           nullptr,
+                           nullptr};
+    }
     return {row_options, place_to_run(*context->AllMutableInput()), x,
             row_options.operand_count() == 2 ? context->InputAt(kY) : x, context->InputAt(kLabel)};
   }
@@ -98,19 +116,29 @@ class Logits {
     return {options[kWantsX] != 0, options[kWantsY] != 0};
   }
 
-  // An empty tensor asks for the summaries. Anything else is a stand-in.
-  static void forward(Context* context) {
+  // An empty tensor asks for room for the summaries.
+  static const Tensor& summaries_of(Context* context, const RowLaunch& launch) {
     const Tensor& given = context->InputAt(kSummary);
-    Tensor summaries;
+    if (given.dims() == phi::DDim{0}) dense(given).ShareDataWith(dense(launch.new_summaries()));
+    return given;
+  }
+
+  static void forward(Context* context) {
+    RowLaunch launch = launch_of(context);
+    set_output(context, 0, launch.value(summaries_of(context, launch)));
+  }
+
+  static void parts(Context* context) {
+    RowLaunch launch = launch_of(context);
+    const Tensor* const g = split_of(context)[kOrder] ? &context->InputAt(kIncoming) : nullptr;
     set_output(context, 0,
-               launch_of(context).value(given.dims() == phi::DDim{0} ? &summaries : nullptr));
-    if (summaries.defined()) dense(given).ShareDataWith(dense(summaries));
+               launch.parts(summaries_of(context, launch), context->InputAt(kGathered), g));
   }
 
   static void forward_in_graph(Context* context) {
     RowLaunch launch = launch_of(context);
-    Tensor summaries;
-    set_output(context, 0, launch.value(&summaries));
+    const Tensor summaries = launch.new_summaries();
+    set_output(context, 0, launch.value(summaries));
     set_output(context, 1, summaries);
   }
 

@@ -29,6 +29,7 @@ struct RowOptions {
   double temperature = 1, weight = 0.5;
   int64_t ignore_index = 0;
   bool with_entropy = false;
+  pn_split split = {};  // with no pointers
 
   int operand_count() const { return kRowOperandCounts[op]; }
   bool has_axis(const Shape& shape) const { return axis < 0 && size_t(-axis) <= shape.size(); }
@@ -85,6 +86,7 @@ class RowLaunch {
     call_.result_dtype = dtype_code(options.result_dtype);
     call_.temperature = options.temperature, call_.weight = options.weight;
     call_.ignore_index = options.ignore_index, call_.with_entropy = options.with_entropy;
+    call_.split = options.split;
     call_.inputs[0] = take(p);
     call_.inputs[1] = options.operand_count() == 2 ? take(q) : call_.inputs[0];
     Shape of_labels;
@@ -97,13 +99,9 @@ class RowLaunch {
     result_ = options.result_shape(full_, of_labels, options.keepdim);
   }
 
-  // With `summaries`, also what the backward pass needs; or a lone number, if that is nothing.
-  Tensor value(Tensor* summaries = nullptr) {
+  Tensor value(const Tensor& summaries = {}) {
     const Tensor result = add_output(0, result_, reduced_, options_.result_dtype);
-    if (summaries) {
-      *summaries = allocate({std::max<int64_t>(summary_count(), 1)}, DataType::FLOAT64, place_);
-      if (summary_count()) call_.summaries = static_cast<double*>(describe(*summaries).data);
-    }
+    use(summaries);
     run(0);
     return result;
   }
@@ -111,11 +109,29 @@ class RowLaunch {
   // Toward p and q, with a lone zero for one that is not wanted.
   std::array<Tensor, 2> gradients(const Tensor& g, std::array<bool, 2> wanted,
                                   const Tensor& summaries = {}) {
-    if (summary_count() && has_arrived(summaries) &&
-        summaries.dims() == phi::DDim{summary_count()} && summaries.dims() != operands_[0].dims()) {
-      call_.summaries = static_cast<double*>(take(summaries).tensor.data);
-    }
+    use(summaries);
     return derivatives(1, g, wanted);
+  }
+
+  // Room for what the backward pass needs; or a lone number, if that is nothing.
+  Tensor new_summaries() const {
+    return allocate({std::max<int64_t>(summary_count(), 1)}, DataType::FLOAT64, place_);
+  }
+
+  // One round of split rows: of the backward pass if there is a `g`. The parts are seen as
+  // integers, so that Paddle's check for NaN leaves them alone.
+  Tensor parts(const Tensor& summaries, const Tensor& gathered, const Tensor* g) {
+    const Tensor own = zeros({row_count(), PN_PART_LENGTH}, DataType::INT64, place_);
+    if (own.numel() == 0) return own;
+    use(summaries);
+    call_.split.own = static_cast<double*>(describe(own).data);
+    if (call_.split.round > 0) {
+      if (gathered.numel() != own.numel() * call_.split.ranks) fail(name_, "parts are missing");
+      call_.split.gathered = static_cast<const double*>(take(gathered).tensor.data);
+    }
+    if (g) take_incoming(*g);
+    run(g ? 1 : 0);
+    return own;
   }
 
   // Toward p, q and g.
@@ -131,10 +147,27 @@ class RowLaunch {
   }
 
  private:
+  int64_t class_count() const { return options_.has_axis(full_) ? full_.end()[options_.axis] : 0; }
+  int64_t row_count() const {
+    return class_count() ? common::product(common::make_ddim(full_)) / class_count() : 0;
+  }
+  // For split rows, what the rounds have merged follows the summaries.
   int64_t summary_count() const {
-    if (!options_.has_axis(full_) || full_.end()[options_.axis] < kShortestSavedRow) return 0;
-    return common::product(common::make_ddim(full_)) / full_.end()[options_.axis] *
-           PN_SUMMARY_LENGTH;
+    if (call_.split.ranks)
+      return row_count() * (PN_SUMMARY_LENGTH + PN_MOST_ROUNDS * PN_PART_LENGTH);
+    return class_count() < kShortestSavedRow ? 0 : row_count() * PN_SUMMARY_LENGTH;
+  }
+
+  // Unless they are a stand-in: a lone number, or p.
+  void use(const Tensor& summaries) {
+    if (summary_count() == 0) return;
+    if (has_arrived(summaries) && summaries.dims() == phi::DDim{summary_count()} &&
+        (call_.split.ranks || summaries.dims() != operands_[0].dims())) {
+      call_.summaries = static_cast<double*>(take(summaries).tensor.data);
+      call_.split.merged = call_.summaries + row_count() * PN_SUMMARY_LENGTH;
+    } else if (call_.split.ranks) {
+      fail(name_, "split rows need their summaries");
+    }
   }
 
   pn_typed_tensor take(const Tensor& given) {
@@ -151,14 +184,17 @@ class RowLaunch {
     return output;
   }
 
-  std::array<Tensor, 2> derivatives(int order, const Tensor& g, std::array<bool, 2> wanted) {
+  void take_incoming(const Tensor& g) {
     call_.inputs[2] = take(has_arrived(g) ? g : zeros(result_, options_.result_dtype, place_));
     if (kept_.back().numel() != common::product(common::make_ddim(reduced_))) {
       fail(name_, "the incoming gradient has the wrong shape");
     }
     call_.inputs[2].tensor.shape = reduced_.data(),
     call_.inputs[2].tensor.rank = int(reduced_.size());
+  }
 
+  std::array<Tensor, 2> derivatives(int order, const Tensor& g, std::array<bool, 2> wanted) {
+    take_incoming(g);
     std::array<Tensor, 2> results;
     for (int i = 0; i < options_.operand_count(); ++i) {
       const DataType dtype = operands_[i].dtype();

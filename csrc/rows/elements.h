@@ -49,7 +49,7 @@ struct Row {
     if (job.labels.dtype == PN_INT32) return reinterpret_cast<const int32_t*>(job.labels.data)[at];
     return reinterpret_cast<const int64_t*>(job.labels.data)[at];
   }
-  PN_FUNCTION bool owns(int64_t label) const { return label >= begin && label < end; }
+  PN_FUNCTION bool owns(int64_t place) const { return place >= 0 && place >= begin && place < end; }
 };
 
 }  // namespace

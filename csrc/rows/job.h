@@ -49,6 +49,8 @@ struct RowJob {
   Temperature<double> for_double;
   RowLayout inputs[PN_MAX_INPUTS], labels, outputs[PN_MAX_CALLS];
   double* summaries;
+  pn_split split;           // whose classes are set for whole rows too
+  int reductions_in_float;  // which take the first rounds
 };
 
 namespace {
@@ -96,6 +98,7 @@ inline void set_options(const pn_rows_call& call, RowJob& job) {
   job.tries_float =
       call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
       (call.op != PN_OP_js_from_logits || std::min(job.weight, job.other_weight) >= 0.01);
+  job.reductions_in_float = !job.tries_float ? 0 : call.op == PN_OP_js_from_logits ? 2 : 1;
   job.for_float = temperature_for_float(is_moderate ? t : 1);
   job.for_double = temperature_for_double(t);
 }
@@ -118,6 +121,14 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
   job.classes = extent_of(p, axis);
   if (job.classes != extent_of(q, axis)) return "the operands differ in their number of classes";
   if (job.classes == 0) return call.op == PN_OP_log_softmax ? nullptr : "the class axis is empty";
+  job.split = call.split;
+  if (!job.split.ranks) {
+    job.split.all_classes = job.classes;
+  } else if (call.order == 2) {
+    return "split rows have no second derivatives";
+  } else if (!job.split.own) {
+    job.split.round = PN_MOST_ROUNDS, job.split.gathered = nullptr;
+  }
 
   int64_t extents[PN_MAX_RANK];
   job.rows = job.neighbours = 1;

@@ -3,8 +3,8 @@
 from typing import Any, Literal, overload
 
 from paddle import Tensor
+from paddle.distributed.communication.group import Group
 
-from ._dispatch import row_arguments
 from ._dispatch.entry import entry_point
 from ._dispatch.rows import RowOperator
 from ._portable.logits import labels, one_operand, two_operands
@@ -18,7 +18,13 @@ _JS = RowOperator("js_from_logits", ("p", "q"), two_operands.Js.results)
 
 @entry_point(input="x", dim="axis", name_may_be_dtype=True)
 def log_softmax(
-    x: Tensor, axis: int = -1, name: Any = None, *, temperature: float = 1.0, dtype: Any = None
+    x: Tensor,
+    axis: int = -1,
+    name: Any = None,
+    *,
+    temperature: float = 1.0,
+    dtype: Any = None,
+    group: Group | None = None,
 ) -> Tensor:
     """`x - logsumexp(x)` along `axis`. Unlike Paddle's, it clips nothing and takes linear time.
 
@@ -30,11 +36,12 @@ def log_softmax(
         name: Unused. A dtype in this place is taken as `dtype`, as in Paddle's function.
         temperature: A positive number. The result is that for `x / temperature`, unrounded.
         dtype: Of the result: that of `x`, or a wider one.
+        group: The ranks that each hold a slice of the classes, in their order. Each gets its slice.
 
     >>> pn.log_softmax(paddle.to_tensor([0.0, -200.0, float("-inf")]))[1:].tolist()
     [-200.0, -inf]
     """
-    return _LOG_SOFTMAX.map(x, axis, temperature, dtype)
+    return _LOG_SOFTMAX.map(x, axis=axis, temperature=temperature, dtype=dtype, group=group)
 
 
 @overload
@@ -68,6 +75,7 @@ def log_prob_from_logits(
     return_entropy: bool = False,
     temperature: float = 1.0,
     dtype: Any = None,
+    group: Group | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`log_softmax(x)` at `label`, without making `log_softmax(x)`.
 
@@ -81,6 +89,8 @@ def log_prob_from_logits(
         return_entropy: Also return each row's entropy, from the same pass.
         temperature: A positive number. The result is that for `x / temperature`, unrounded.
         dtype: Of the results: that of `x`, or a wider one. Half types give float32 by default.
+        group: The ranks that each hold a slice of the classes, in their order. Labels count
+            over all classes, and are the same on every rank.
 
     Raises:
         ValueError: For any other label that is no class. On a GPU and in a graph, it gives NaN.
@@ -90,7 +100,14 @@ def log_prob_from_logits(
     [-100.0, 0.0]
     """
     first, *entropy = _LOG_PROB.pick(
-        x, label, axis, ignore_index, return_entropy, temperature, dtype
+        x,
+        label,
+        ignore_index=ignore_index,
+        return_entropy=return_entropy,
+        axis=axis,
+        temperature=temperature,
+        dtype=dtype,
+        group=group,
     )
     return (first, entropy[0]) if entropy else first
 
@@ -104,15 +121,18 @@ def entropy_from_logits(
     *,
     temperature: float = 1.0,
     dtype: Any = None,
+    group: Group | None = None,
 ) -> Tensor:
     """The entropy of `softmax(x / temperature)` along `axis`, in nats.
 
-    `dtype` is that of the result: that of `x`, or a wider one.
+    The other arguments are as for `kl_from_logits`.
 
     >>> round(pn.entropy_from_logits(paddle.to_tensor([0.0, 0.0, float("-inf")])).item(), 6)
     0.693147
     """
-    return _ENTROPY.reduce((x,), axis, keepdim, temperature, dtype)
+    return _ENTROPY.reduce(
+        (x,), keepdim, axis=axis, temperature=temperature, dtype=dtype, group=group
+    )
 
 
 @entry_point(dim="axis")
@@ -125,6 +145,7 @@ def kl_from_logits(
     *,
     temperature: float = 1.0,
     dtype: Any = None,
+    group: Group | None = None,
 ) -> Tensor:
     """KL(softmax(p) || softmax(q)) along `axis`, in nats; accurate also where the two nearly agree.
 
@@ -139,11 +160,12 @@ def kl_from_logits(
         temperature: A positive number that divides both, unrounded. The result is not multiplied
             by its square.
         dtype: Of the result: that of the operands, or a wider one.
+        group: The ranks that each hold a slice of the classes, in their order.
 
     >>> round(pn.kl_from_logits(paddle.zeros([2]), paddle.to_tensor([0.0, -120.0])).item(), 4)
     59.3069
     """
-    return _KL.reduce((p, q), axis, keepdim, temperature, dtype)
+    return _KL.reduce((p, q), keepdim, axis=axis, temperature=temperature, dtype=dtype, group=group)
 
 
 @entry_point(dim="axis")
@@ -157,6 +179,7 @@ def js_from_logits(
     weight: float = 0.5,
     temperature: float = 1.0,
     dtype: Any = None,
+    group: Group | None = None,
 ) -> Tensor:
     """The Jensen-Shannon divergence of `softmax(p)` and `softmax(q)` along `axis`, in nats.
 
@@ -168,4 +191,6 @@ def js_from_logits(
     >>> round(pn.js_from_logits(p, p.flip(0)).item(), 6)
     0.693147
     """
-    return _JS.reduce((p, q), axis, keepdim, temperature, dtype, row_arguments.weight(weight))
+    return _JS.reduce(
+        (p, q), keepdim, weight=weight, axis=axis, temperature=temperature, dtype=dtype, group=group
+    )

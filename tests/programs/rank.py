@@ -108,19 +108,6 @@ def logits():
     picked.backward(distribute(np.ones(4, "f4"), ROWS, grad=False))
     assert_sharded(x.grad, np.eye(p.shape[1])[label] - p)
 
-    # Sharded over the classes.
-    x, y = (distribute(np.ascontiguousarray(z.T), [dist.Shard(1)]) for z in (counts, np.log(rates)))
-    p, q = (
-        np.exp(counts.T) / np.exp(counts.T).sum(1, keepdims=True),
-        rates.T / rates.T.sum(1, keepdims=True),
-    )
-    result = pn.kl_from_logits(x, y)
-    result.backward()
-    for found, expected in [(result, (p * np.log(p / q)).sum(1)), (y.grad, q - p)]:
-        np.testing.assert_allclose(
-            dist.reshard(found, mesh, WHOLE)._local_value(), expected, 1e-5, 1e-6
-        )
-
 
 def partial_sums_are_completed_first():
     columns, rows = (

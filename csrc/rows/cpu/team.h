@@ -35,11 +35,14 @@ class Lanes {
   static constexpr bool kReadsHalves = false;  // perhaps, but one build serves every dtype
 
   const RowJob& job;
+  int reductions = 0;
 
   explicit Lanes(const Group& group)
       : job(group.job),
         group_(group),
         steps_(group.across ? job.classes : divide_up(job.classes, kLanes)) {}
+
+  bool is_split() const { return job.split.ranks; }
 
   // Tiles are merged in pairs, and then the lanes are, in an order that only the shape decides.
   template <int kReads, class Summariser>
@@ -94,19 +97,19 @@ class Lanes {
   }
 
   template <class Saved>
-  Saved load() const {
+  Saved load(const double* table, int length) const {
     Saved saved;
     fill(&saved, sizeof saved / sizeof(Number), [&](int lane, Element* fields, int count) {
-      std::copy_n(summary_of(lane), count, fields);
+      std::copy_n(table + (group_.first_row + lane) * length, count, fields);
     });
     return saved;
   }
   template <class Saved>
-  void save(const Saved& saved) const {
+  void save(double* table, int length, const Saved& saved) const {
     for (int lane = 0; lane < group_.rows; ++lane) {
       Element fields[sizeof saved / sizeof(Number)];
       take_lane(&saved, lane, fields, std::size(fields));
-      std::copy_n(fields, std::size(fields), summary_of(lane));
+      std::copy_n(fields, std::size(fields), table + (group_.first_row + lane) * length);
     }
   }
 
@@ -148,9 +151,6 @@ class Lanes {
   }
 
   Row<Element> row(int lane) const { return {job, group_.first_row + lane, 0, 1, 0, job.classes}; }
-  double* summary_of(int lane) const {
-    return job.summaries + (group_.first_row + lane) * PN_SUMMARY_LENGTH;
-  }
 
   // The rest treat a struct of vectors as so many fields of kLanes numbers.
 

@@ -80,6 +80,7 @@ class Threads {
   static constexpr bool kReadsHalves = Access::kAreHalves;
 
   const RowJob& job;
+  int reductions = 0;
 
   PN_FUNCTION Threads(const RowArguments& a, int64_t row, uint32_t stretch)
       : job(a.job),
@@ -88,6 +89,8 @@ class Threads {
         skew_(size_ > 1 ? Access::skew_of(a.job.inputs[kP], row) : 0),
         begin_(Index(stretch * a.stretch_length) - skew_),
         end_(stretch + 1 < a.stretches ? begin_ + Index(a.stretch_length) : Index(a.job.classes)) {}
+
+  PN_FUNCTION bool is_split() const { return job.split.ranks; }
 
   // Each tile is fetched while the one before it is summarised.
   template <int kReads, class Summariser>
@@ -140,19 +143,19 @@ class Threads {
   }
 
   template <class Saved>
-  PN_FUNCTION Saved load() const {
+  PN_FUNCTION Saved load(const double* table, int length) const {
     Number fields[sizeof(Saved) / sizeof(Number)];
-    PN_EACH(i, int(sizeof fields / sizeof *fields)) fields[i] = Number(summary()[i]);
+    PN_EACH(i, int(sizeof fields / sizeof *fields)) fields[i] = Number(table[row_ * length + i]);
     Saved saved;
     memcpy(&saved, fields, sizeof saved);
     return saved;
   }
   template <class Saved>
-  PN_FUNCTION void save(const Saved& saved) const {
+  PN_FUNCTION void save(double* table, int length, const Saved& saved) const {
     Number fields[sizeof(Saved) / sizeof(Number)];
     memcpy(fields, &saved, sizeof saved);
     if (!leads()) return;
-    PN_EACH(i, int(sizeof fields / sizeof *fields)) summary()[i] = fields[i];
+    PN_EACH(i, int(sizeof fields / sizeof *fields)) table[row_ * length + i] = fields[i];
   }
 
   template <class State, class Visit>
@@ -198,7 +201,6 @@ class Threads {
   };
 
   PN_FUNCTION Row<Number> row(int member) const { return {job, row_, member, size_, begin_, end_}; }
-  PN_FUNCTION double* summary() const { return job.summaries + row_ * PN_SUMMARY_LENGTH; }
 
   const int64_t row_;
   const int size_, skew_;

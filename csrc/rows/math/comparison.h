@@ -36,6 +36,12 @@ struct Comparison {
   T c, reach;        // D is used up to a size of `reach` times kReach
   T ratio, inverse;  // q's weights times `ratio` are on the scale of p's, which `inverse` makes P
 
+  PN_FUNCTION void adopt(const FromFloat<T>& factors) {
+    top_p = top_p * factors.of_logits, top_q = top_q * factors.of_logits;
+    pivot = {pivot.hi * factors.of_logits, pivot.lo * factors.of_logits};
+    inverse = inverse * factors.of_inverses;
+  }
+
   struct Class {
     Weight<T> p;
     T q;     // on the scale of p's weights
@@ -189,7 +195,7 @@ struct QuickComparison {
   static PN_FUNCTION QuickComparison of(Team& team) {
     const Scale<T> scale(team.job);
     // The gaps of half types are seldom rounded, which leaves room for their errors to grow.
-    const auto s = team.template reduce<kOfBoth>(GapSummariser<T, !Team::kReadsHalves>{scale});
+    const auto s = summary_of_row<kOfBoth>(team, GapSummariser<T, !Team::kReadsHalves>{scale});
     const T inverse = 1 / s.sum_p, mean = scale.scaled(s.mean);
     const T kl = pick(s.excess < kFar<T>, log1p_of(s.excess * inverse),
                       scale.scaled(s.lead()) + log_of_quotient(s.sum_q, s.sum_p));
@@ -256,7 +262,7 @@ struct CarefulComparison {
   template <class Team>
   static PN_FUNCTION CarefulComparison of(Team& team) {
     const Scale<T> scale(team.job);
-    const auto peaks = team.template reduce<kOfBoth>(PeakSummariser<T>{scale});
+    const auto peaks = summary_of_row<kOfBoth>(team, PeakSummariser<T>{scale});
     const auto is_about_top = scale.scaled(scale.boosted(peaks.top_q - peaks.q_at_top)) <= 1;
     const T q_at_pivot = pick(is_about_top, peaks.q_at_top, peaks.top_q);
     const T lift =

@@ -22,6 +22,8 @@ struct Js {
     T kind, value;
     Comparison<T> comparison;
     Side<T> sides[2];
+
+    PN_FUNCTION void adopt(const FromFloat<T>& factors) { comparison.adopt(factors); }
   };
 
   // Of one class, for p and for q, on the scale of p's weights.

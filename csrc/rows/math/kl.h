@@ -12,6 +12,10 @@ struct Kl {
     T kind, value;
     T mean;                    // of u, not yet scaled
     Comparison<T> comparison;  // about p's top class, or the gradient would cancel there
+
+    PN_FUNCTION void adopt(const FromFloat<T>& factors) {
+      mean = mean * factors.of_logits, comparison.adopt(factors);
+    }
   };
 
   // P x, where P may underflow and x may be huge.

@@ -8,11 +8,11 @@
 namespace pn {
 namespace {
 
-// Where the rows' summaries come from. Those that float has saved are of no use to double.
+// Where the rows' summaries come from.
 enum class Summaries { kFound, kLoaded, kEither };
 
-// Returns where the results are valid, as in double they always are. A GPU knows `order` and
-// `summaries` as it compiles, and so leaves out what it does not need.
+// Returns where nothing is left for double to do. A GPU knows `order` and `summaries` as it
+// compiles, and so leaves out what it does not need.
 template <class Function, class Team, class T = typename Team::Number>
 PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
   using State = typename Function::template State<T>;
@@ -21,23 +21,32 @@ PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
   struct Saved {
     T width;
     State state;
-  } saved = {};
+  } saved;
+  const RowJob& job = team.job;
   const T width = sizeof(ElementOf<T>);
+  const int first_reduction = team.reductions = kIsSingle<T> ? 0 : job.reductions_in_float;
 
-  const bool has_summaries = summaries == Summaries::kEither ? order > 0 && team.job.summaries
-                                                             : summaries == Summaries::kLoaded;
-  if (has_summaries) saved = team.template load<Saved>();
-  if (!has_summaries || (!kIsSingle<T> && !everywhere(saved.width == width))) {
+  if (summaries == Summaries::kEither ? order > 0 && job.summaries
+                                      : summaries == Summaries::kLoaded) {
+    saved = team.template load<Saved>(job.summaries, PN_SUMMARY_LENGTH);
+    // Float has found the row's state, but cannot bear the size of the incoming gradient.
+    if constexpr (!kIsSingle<T>) saved.state.adopt(FromFloat<T>(job, saved.width != width));
+  } else {
     saved = {width, Function::find(team)};
   }
-  auto is_valid = all(saved.width == width, saved.state.kind != (kIsSingle<T> ? kUndefined : -1));
+  const auto all_done = width == width;
+  if (asks_for_a_round(team, first_reduction)) return all_done;
+  auto is_valid = all_done;
+  if constexpr (kIsSingle<T>) is_valid = all(saved.width == width, saved.state.kind != kUndefined);
   if (everywhere(!is_valid)) return is_valid;
 
   if (order == 0) {
-    if (team.job.summaries) team.save(saved);
+    if (is_only_summarising(team)) return is_valid;
+    if (job.summaries) team.save(job.summaries, PN_SUMMARY_LENGTH, saved);
     Function::value(team, saved.state);
   } else if (order == 1) {
     const auto was_tame = Function::gradients(team, saved.state);
+    if (asks_for_a_round(team, first_reduction)) return all_done;
     if constexpr (kIsSingle<T>) is_valid = all(is_valid, was_tame);
   } else if constexpr (!kIsSingle<T>) {
     Function::second_order(team, saved.state);

@@ -60,8 +60,8 @@ struct Softmax {
   static PN_FUNCTION Softmax of(Team& team) {
     constexpr ElementOf<T> kUnit = 1 / kWeightOfTop<T>;
     const Scale<T> scale(team.job);
-    const auto s = team.template reduce<kOfP>(
-        SoftmaxSummariser<T, kIsSingle<T> ? kCare : Care::kGreat>{scale});
+    const auto s = summary_of_row<kOfP>(
+        team, SoftmaxSummariser<T, kIsSingle<T> ? kCare : Care::kGreat>{scale});
     const T rest = (s.rest + s.error) * kUnit, inverse = kUnit / (1 + rest);
     // In float, weights that have underflowed must not matter, and no gap may overflow.
     const auto is_regular =
@@ -72,6 +72,10 @@ struct Softmax {
             pick(rest >= 0, log1p_of(rest), not_a_number<T>()),
             inverse,
             scale.scaled(s.moment) * inverse};
+  }
+
+  PN_FUNCTION void adopt(const FromFloat<T>& factors) {
+    top = top * factors.of_logits, inverse = inverse * factors.of_inverses;
   }
 
   PN_FUNCTION T log_probability(const Scale<T>& scale, T logit) const {
@@ -124,6 +128,7 @@ struct LogSoftmax {
   template <class Team, class T>
   static PN_FUNCTION auto gradients(Team& team, const Softmax<T>& s) {
     const Numbers<T, 3> g = incoming(team, s);
+    if (is_only_summarising(team)) return is_tame(g[2]);
     const Scale<T> scale(team.job);
     const Overrule<T> overrule(s.kind, g[2] == 0);
     const T total = g[0] + g[1], at_top = s.slope_at_top(g[0], g[1]);
@@ -168,7 +173,7 @@ struct Policy {
     for (int64_t i = row.first; i < row.job.labels.length; i += row.step) visit(i, row.label(i));
   }
   static PN_FUNCTION bool is_a_class(const RowJob& job, int64_t label) {
-    return label >= 0 && label < job.classes && label != job.ignore_index;
+    return label >= 0 && label < job.split.all_classes && label != job.ignore_index;
   }
   // Of a label that is no class.
   template <class N>
@@ -183,9 +188,13 @@ struct Policy {
     if (job.with_entropy) team.write(kValue, job.labels.length, all_rows.entropy());
     team.each_row(all_rows, [&](const auto& row, const Softmax<N>& s) {
       each_label(row, [&](int64_t i, int64_t label) {
+        if (!is_a_class(job, label))
+          return row.write(kValue, i, result_without_a_class<N>(job, label));
+        // The caller takes the result for another rank's class from that rank.
+        const int64_t place = label - job.split.first_class;
+        const bool is_here = place >= 0 && place < job.classes;
         row.write(kValue, i,
-                  is_a_class(job, label) ? s.log_probability(Scale<N>(job), row.read(kP, label))
-                                         : result_without_a_class<N>(job, label));
+                  is_here ? s.log_probability(Scale<N>(job), row.read(kP, place)) : N(0));
       });
     });
   }
@@ -231,7 +240,8 @@ struct Policy {
     });
     team.each_row(Backward<T>{s, g}, [](const auto& row, const Backward<ElementOf<T>>& b) {
       each_label(row, [&](int64_t i, int64_t label) {
-        if (is_a_class(row.job, label) && row.owns(label)) redo_label(row, b, i, label);
+        if (is_a_class(row.job, label) && row.owns(label - row.job.split.first_class))
+          redo_label(row, b, i, label);
       });
     });
     return is_tame(g.size);
@@ -242,7 +252,8 @@ struct Policy {
   static PN_FUNCTION void redo_label(const Row& row, const Backward<N>& b, int64_t index,
                                      int64_t label) {
     const Scale<N> scale(row.job);
-    const N logit = row.read(kP, label);
+    const int64_t place = label - row.job.split.first_class;
+    const N logit = row.read(kP, place);
     const bool is_top = b.s.is_lone_top(scale, logit);
     Sum own = {0, 0}, others = {0, 0};
     for (int64_t i = 0; i < row.job.labels.length; ++i) {
@@ -256,7 +267,7 @@ struct Policy {
     const N of_labels = is_top ? b.s.slope_at_top(N(total(own)), N(total(others)))
                                : fused(at.hi, -b.g.at_labels, N(total(own)));
     const N slope = scale.divided(fused(at.hi * at.lo, b.g.at_entropy, of_labels));
-    row.write(kTowardP, label, Overrule<N>(b.s.kind, b.g.size == 0)(slope));
+    row.write(kTowardP, place, Overrule<N>(b.s.kind, b.g.size == 0)(slope));
   }
 
   template <class T>

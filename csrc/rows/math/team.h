@@ -3,11 +3,12 @@
 //
 //   Number                     float or double, or a Vector of them. A number that belongs to a row
 //                              is the same for the whole team, or has a lane for each row.
-//   reduce<kReads>(summariser) the summary of a row. A summariser has `of(tile)` for a few classes
-//                              in registers, `merge(a, b)` and `empty()`.
+//   reduce<kReads>(summariser) the summary of the classes at hand. A summariser has `of(tile)` for
+//                              a few classes in registers, `merge(a, b)` and `empty()`.
+//   is_split(), reductions     whether other ranks hold classes too, and a counter: ranks.h
 //   map<kReads, kWrites>(f)    stores f(Inputs) for each class
 //   read(input, index), write(output, index, number)   one element of each row of a reduced tensor
-//   load<State>(), save(state) what the forward pass keeps of a row for the backward pass
+//   load<State>(table, length), save(table, length, state)   `length` doubles for each row
 //   each_row(state, f), of_each_row(f)   plain code for one row's labels, which is given a `Row`
 //
 // kReads has a bit for each RowInput. Classes beyond a row's end are masked, and have no gradient.
@@ -16,7 +17,7 @@
 // is done again in double, where nothing is left to chance.
 #pragma once
 
-#include "rows/job.h"
+#include "rows/math/ranks.h"
 
 #ifdef __CUDACC__
 #define PN_INLINED
@@ -80,7 +81,7 @@ struct Adder {
 
 template <int kReads, int kCount, class Team, class Terms, class T = typename Team::Number>
 PN_FUNCTION Numbers<T, kCount> sums(Team& team, Terms terms) {
-  auto s = team.template reduce<kReads>(Adder<T, kCount, Terms>{terms});
+  auto s = summary_of_row<kReads>(team, Adder<T, kCount, Terms>{terms});
   // The error of an infinite sum is NaN.
   unrolled<kCount>(
       [&](int k) PN_INLINED { s.sum[k] = s.sum[k] + zero_where(is_nan(s.error[k]), s.error[k]); });

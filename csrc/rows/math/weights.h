@@ -138,6 +138,17 @@ class Scale {
   Temperature<ElementOf<T>> t_;
 };
 
+// Turns what float has found of a row into what double would have.
+template <class T>
+struct FromFloat {
+  T of_logits, of_inverses;  // the factors for logits, and for the inverse of a sum of weights
+
+  template <class Mask>
+  PN_FUNCTION FromFloat(const RowJob& job, Mask applies)
+      : of_logits(pick(applies, T(job.for_double.shrink), T(1))),
+        of_inverses(pick(applies, T(1 / kWeightOfTop<T>), T(1))) {}
+};
+
 // e^v - 1 - v. Further out than its reach, little cancels if that is taken from two weights: their
 // errors then grow by at most 3.5, or with kWide 1.5.
 template <bool kWide>

@@ -45,6 +45,16 @@ rebind = _find("paddle.pir", "Value.value_assign", for_native=False)
 # Tensor.register_hook, less a wrapper that costs as much again.
 add_hook = _find("paddle", "Tensor._register_grad_hook")
 
+# A distributed tensor's own shard and back, with gradients. The public local_map gives no way to
+# mend the shape of a result whose shards are uneven, which the third does.
+_AUTO_PARALLEL = "paddle.distributed.auto_parallel.api"
+to_local = _find(_AUTO_PARALLEL, "dtensor_to_local", for_native=False)
+from_local = _find(_AUTO_PARALLEL, "dtensor_from_local", for_native=False)
+share_contents = _find("paddle", "Tensor._share_underline_tensor_to", for_native=False)
+
+# Paddle has no public list of the groups that have been made.
+all_groups = _find("paddle.distributed.collective", "_get_group_map", for_native=False)
+
 # Paddle 3.2 has no public way to ask whether a CUDA graph is being captured.
 is_capturing = _find("paddle.base.core", "is_cuda_graph_capturing")
 

@@ -7,11 +7,13 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from paddle import Tensor
 
-from .._compat.dtypes import FLOATS, dtype_of, name_of, promote
-from .._compat.mode import DYNAMIC, Mode
-from .operands import describe_type, is_tensor
+from .._compat.dtypes import FLOATS, INTEGERS, dtype_of, name_of, promote
+from .._compat.mode import Mode
+from .._row_options import RowCall, RowOptions
+from .operands import checked, checked_beside, describe_type, is_tensor, promoted
 
 
 def integer(function: str, name: str, value: Any) -> int:
@@ -28,7 +30,7 @@ def flag(function: str, name: str, value: Any) -> bool:
     return bool(value)
 
 
-def temperature(function: str, value: Any) -> float:
+def _temperature(function: str, value: Any) -> float:
     if is_tensor(value):
         raise TypeError(
             f"{function}(): 'temperature' must be a number, not a Tensor. For a learned one, "
@@ -56,7 +58,7 @@ def weight(value: Any) -> float:
     return float(value)
 
 
-def result_dtype(function: str, asked: Any, of_operands: str) -> str:
+def _result_dtype(function: str, asked: Any, of_operands: str) -> str:
     wide_enough = [each for each in FLOATS if promote(of_operands, each) == each]
     if (name := name_of(asked)) not in wide_enough:
         raise TypeError(
@@ -66,7 +68,7 @@ def result_dtype(function: str, asked: Any, of_operands: str) -> str:
     return name
 
 
-def class_axis(function: str, operands: dict[str, Tensor], axis: Any) -> int:
+def _class_axis(function: str, operands: dict[str, Tensor], axis: Any) -> int:
     """Counted from the end."""
     axis = integer(function, "axis", axis)
     index: int = axis - max(x.ndim for x in operands.values()) * (axis >= 0)
@@ -74,21 +76,44 @@ def class_axis(function: str, operands: dict[str, Tensor], axis: Any) -> int:
         if not -x.ndim <= index < 0:
             raise ValueError(f"{function}(): '{name}' of shape {list(x.shape)} has no axis {axis}")
     counts = [x.shape[index] for x in operands.values()]
-    if 0 in counts and function != "log_softmax":
-        raise ValueError(f"{function}(): the class axis is empty")
     if counts[0] != counts[-1] and -1 not in counts:
         raise ValueError(f"{function}(): 'p' has {counts[0]} classes, but 'q' has {counts[-1]}")
     return index
 
 
-def check_labels(mode: Mode, x: Tensor, label: Tensor, axis: int, ignore_index: int) -> None:
+def _require_tensor(function: str, name: str, value: Any) -> None:
+    if not is_tensor(value):
+        raise TypeError(f"{function}(): '{name}' must be a Tensor, not {describe_type(value)}")
+
+
+def call(
+    mode: Mode, function: str, operands: dict[str, Any], *, axis: Any, dtype: Any, **given: Any
+) -> RowCall:
+    """`given` has the temperature, and any options that have been checked already."""
+    for name, value in operands.items():
+        _require_tensor(function, name, value)
+    axis = _class_axis(function, operands, axis)
+    given["temperature"] = _temperature(function, given["temperature"])
+    operands = checked(mode, function, operands, FLOATS + INTEGERS)
+    # Integers that are to give float64 must not pass through float32.
+    are_integers = dtype is not None and all(dtype_of(x) in INTEGERS for x in operands.values())
+    through = "float64" if are_integers and name_of(dtype) == "float64" else None
+    tensors = promoted(mode, function, operands, through)
+    own = dtype_of(tensors[0])
+    dtype = own if dtype is None else _result_dtype(function, dtype, own)
+    return RowCall(function, tensors, RowOptions(axis, dtype, **given))
+
+
+def label(mode: Mode, x: Tensor, value: Any, axis: int) -> Tensor:
     function = "log_prob_from_logits"
-    if dtype_of(label) not in ("int32", "int64"):
+    _require_tensor(function, "label", value)
+    value = checked_beside(mode, function, "label", value, x)
+    if dtype_of(value) not in ("int32", "int64"):
         raise TypeError(
-            f"{function}(): 'label' has dtype {dtype_of(label)}; accepted are int32, int64"
+            f"{function}(): 'label' has dtype {dtype_of(value)}; accepted are int32, int64"
         )
-    rows, given = list(x.shape), list(label.shape)
-    classes = rows.pop(axis)
+    rows, given = list(x.shape), list(value.shape)
+    del rows[axis]
     if len(given) == x.ndim:
         del given[axis]
     # -1 is an extent that a graph learns only as it runs.
@@ -96,14 +121,22 @@ def check_labels(mode: Mode, x: Tensor, label: Tensor, axis: int, ignore_index: 
         a != b and -1 not in (a, b) for a, b in zip(given, rows, strict=True)
     ):
         raise ValueError(
-            f"{function}(): 'label' has shape {list(label.shape)}. For 'x' of shape "
+            f"{function}(): 'label' has shape {list(value.shape)}. For 'x' of shape "
             f"{list(x.shape)} it must be {rows}, or have one more axis in the place of the classes"
         )
-    if mode is DYNAMIC and label.place.is_cpu_place() and not label.is_dist():
-        labels = label.numpy()
-        bad = labels[((labels < 0) | (labels >= classes)) & (labels != np.int64(ignore_index))]
-        if bad.size:
-            raise ValueError(
-                f"{function}(): the label {bad[0]} is neither one of the {classes} classes nor "
-                f"'ignore_index', which is {ignore_index}"
-            )
+    return value
+
+
+def check_classes(call: RowCall, classes: int, labels: NDArray[Any] | None) -> None:
+    """`classes` are those of all ranks."""
+    if classes == 0 and call.function != "log_softmax":
+        raise ValueError(f"{call.function}(): the class axis is empty")
+    if labels is None:
+        return
+    ignore_index = call.options.ignore_index
+    bad = labels[((labels < 0) | (labels >= classes)) & (labels != np.int64(ignore_index))]
+    if bad.size:
+        raise ValueError(
+            f"{call.function}(): the label {bad[0]} is neither one of the {classes} classes nor "
+            f"'ignore_index', which is {ignore_index}"
+        )

@@ -24,8 +24,12 @@ def once_differentiable(x: Tensor) -> Tensor:
     return x.flatten(0, 0)
 
 
+def view_of(x: Tensor) -> Tensor:
+    return x.transpose(list(range(x.ndim)))
+
+
 def _hooked_view(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:
-    view = x.transpose(list(range(x.ndim)))
+    view = view_of(x)
     view.register_hook(hook)
     return view
 
@@ -36,8 +40,8 @@ def refusing_second(operands: Sequence[Tensor]) -> list[Tensor]:
     def refuse(gradient: Tensor) -> None:
         if not gradient.is_leaf:
             raise NotImplementedError(
-                "On a distributed tensor, paddle_numerics has first gradients only: "
-                "no create_graph."
+                "On a distributed tensor, and with 'group', paddle_numerics has first gradients "
+                "only: no create_graph."
             )
 
     return [x if x.stop_gradient else _hooked_view(x, refuse) for x in operands]

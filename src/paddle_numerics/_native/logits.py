@@ -1,5 +1,6 @@
-"""Calls the operator for the functions of logits: csrc/paddle/logits.h."""
+"""Calls the operators for the functions of logits: csrc/paddle/logits.h."""
 
+import itertools
 import struct
 from collections.abc import Sequence
 
@@ -7,13 +8,17 @@ import paddle
 from paddle import Tensor
 
 from .._compat import private
+from .._compat.autocast import without_autocast
+from .._compat.convert import narrow
 from .._compat.dtypes import FORMATS
 from .._compat.mode import DYNAMIC, Mode
-from .._row_options import RowOptions
+from .._compat.stack import is_last_backward
+from .._ranks import Split, gathered
+from .._row_options import RowCall
 from . import higher_orders
 
-_IN_GRAPH, _DYNAMIC = "pn_logits", "pn_dynamic_logits"
-# Saved models hold a function's place here, and each attribute's place below.
+_IN_GRAPH, _DYNAMIC, _PARTS = "pn_logits", "pn_dynamic_logits", "pn_row_parts"
+# Saved models hold a function's place here, and each option's place below.
 _FUNCTIONS = (
     "log_softmax",
     "entropy_from_logits",
@@ -23,12 +28,13 @@ _FUNCTIONS = (
 )
 
 
-def _attributes(function: str, options: RowOptions, wanted: Sequence[bool]) -> list[int]:
+def _encoded(call: RowCall, wanted: Sequence[bool]) -> list[int]:
     """Paddle tells no kernel which gradients are wanted, and a graph cannot hold a double."""
+    options = call.options
     return [
         int(wanted[0]),
         int(any(wanted[1:])),
-        _FUNCTIONS.index(function),
+        _FUNCTIONS.index(call.function),
         options.axis,
         FORMATS[options.dtype].width,
         *struct.unpack("2q", struct.pack("2d", options.temperature, options.weight)),
@@ -37,31 +43,8 @@ def _attributes(function: str, options: RowOptions, wanted: Sequence[bool]) -> l
     ]
 
 
-def run(
-    mode: Mode,
-    function: str,
-    operands: Sequence[Tensor],
-    options: RowOptions,
-    label: Tensor | None = None,
-) -> Tensor:
-    """The arguments must have been checked: Paddle crashes on bad ones."""
-    wanted = [mode.records(x) for x in operands]
-    # A saved graph may be trained with other flags, and sharding rules expect real gradients.
-    for_every_gradient = _attributes(function, options, [True] * len(operands))
-    if mode is not DYNAMIC:
-        return _in_graph(operands, wanted, label, for_every_gradient)
-
-    # Paddle itself would ignore no_grad.
-    operands = [x if each else x.detach() for x, each in zip(operands, wanted, strict=True)]
-    stand_in = operands[0].detach()
-    if any(x is not None and x.is_dist() for x in (*operands, label)):
-        inputs = _inputs(higher_orders.refusing_second(operands), label, stand_in)
-        return private.run_operator(_DYNAMIC, *inputs, stand_in, for_every_gradient)[0]
-    inputs, attributes = _inputs(operands, label, stand_in), _attributes(function, options, wanted)
-    if not any(wanted):
-        return private.run_operator(_DYNAMIC, *inputs, stand_in, attributes)[0]
-    summaries = paddle.empty([0], "float64", device=stand_in.place)
-    return higher_orders.run_refusing_third(_DYNAMIC, [*inputs, summaries], (attributes,))
+def _encoded_split(split: Split, rounds_done: int = 0, order: int = 0) -> list[int]:
+    return [split.group.nranks, split.first_class, split.all_classes, rounds_done, order]
 
 
 def _inputs(operands: Sequence[Tensor], label: Tensor | None, stand_in: Tensor) -> list[Tensor]:
@@ -72,15 +55,91 @@ def _inputs(operands: Sequence[Tensor], label: Tensor | None, stand_in: Tensor) 
     ]
 
 
-def _in_graph(
-    operands: Sequence[Tensor], wanted: list[bool], label: Tensor | None, attributes: list[int]
-) -> Tensor:
+def results(mode: Mode, call: RowCall) -> list[Tensor]:
+    """The arguments must have been checked: Paddle crashes on bad ones."""
+    result = _in_dynamic_mode(call) if mode is DYNAMIC else _in_graph(mode, call)
+    if call.label is None or not call.options.with_entropy:
+        return [result]
+    # The entropy follows the labels' log-probabilities.
+    axis, dtype = call.options.axis, call.options.dtype
+    if call.label.shape[axis] == 0:
+        return [paddle.zeros_like(call.label, dtype), result]
+    if mode is DYNAMIC:
+        return list(result.split([-1, 1], axis))
+    # The predictor's oneDNN cannot split at an extent that it does not know.
+    wide = result.astype("float32") if dtype == "float16" else result
+    axes = [axis % result.ndim]
+    parts = [paddle.slice(wide, axes, [start], [end]) for start, end in [(0, -1), (-1, 2**31 - 1)]]
+    return parts if wide is result else [narrow(each, "float16") for each in parts]
+
+
+def _in_dynamic_mode(call: RowCall) -> Tensor:
+    wanted = [DYNAMIC.records(x) for x in call.operands]
+    # Paddle itself would ignore no_grad.
+    operands = [x if each else x.detach() for x, each in zip(call.operands, wanted, strict=True)]
+    stand_in = operands[0].detach()
+    if any(x is not None and x.is_dist() for x in (*operands, call.label)):
+        # The rules for sharding expect real gradients.
+        options = _encoded(call, [True] * len(operands))
+        inputs = _inputs(higher_orders.refusing_second(operands), call.label, stand_in)
+        return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
+    inputs, options = _inputs(operands, call.label, stand_in), _encoded(call, wanted)
+    if not any(wanted) and not call.options.split:
+        return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
+    inputs.append(paddle.empty([0], "float64", device=stand_in.place))  # for the summaries
+    if call.options.split:
+        return _of_split_rows(call.function, call.options.split, inputs, options)
+    return higher_orders.run_refusing_third(_DYNAMIC, inputs, (options, []))
+
+
+def _run_rounds(
+    split: Split, inputs: list[Tensor], options: list[int], incoming: Tensor | None = None
+) -> None:
+    """Until the summaries, the last of `inputs`, hold all that the rows need of the other ranks."""
+    of_all_ranks, order = inputs[0], int(incoming is not None)
+    g = inputs[0] if incoming is None else incoming.detach()
+    for done in itertools.count():
+        (parts,) = private.run_operator(
+            _PARTS, *inputs, g, of_all_ranks, options, _encoded_split(split, done, order)
+        )
+        if not parts[:, 0].numpy().any():
+            return
+        of_all_ranks = gathered(split.group, parts)
+
+
+def _of_split_rows(function: str, split: Split, inputs: list[Tensor], options: list[int]) -> Tensor:
+    held = [[x.detach() for x in inputs]]
+    _run_rounds(split, held[0], options)
+    (result,) = private.run_operator(_DYNAMIC, *inputs, options, _encoded_split(split))
+    if function != "log_softmax" or result.stop_gradient:
+        return result
+
+    def sum_over_ranks(incoming: Tensor | None) -> None:
+        # A hook lives as long as the loss does, which may be kept for a log.
+        if held:
+            kept = held.pop() if is_last_backward() else held[0]
+            with without_autocast():
+                g = (
+                    paddle.zeros(shape, dtype, device=kept[0].place)
+                    if incoming is None
+                    else incoming
+                )
+                _run_rounds(split, kept, options, g)
+
+    shape, dtype = result.shape, result.dtype
+    private.add_hook(result, sum_over_ranks)
+    # The caller's own hooks, which may change the gradient, must come before ours.
+    return higher_orders.view_of(result)
+
+
+def _in_graph(mode: Mode, call: RowCall) -> Tensor:
     operands = [
-        higher_orders.once_differentiable(x) if each else x
-        for x, each in zip(operands, wanted, strict=True)
+        higher_orders.once_differentiable(x) if mode.records(x) else x for x in call.operands
     ]
-    inputs = _inputs(operands, label, paddle.zeros([1], "float32"))
-    result, summaries = private.run_operator(_IN_GRAPH, *inputs, attributes)
+    inputs = _inputs(operands, call.label, paddle.zeros([1], "float32"))
+    # A saved graph may be trained with other flags.
+    options = _encoded(call, [True] * len(operands))
+    result, summaries = private.run_operator(_IN_GRAPH, *inputs, options)
     summaries.stop_gradient = True
     if not paddle.is_grad_enabled() or all(x.stop_gradient for x in operands):
         result.stop_gradient = True

@@ -1,23 +1,20 @@
 """The log-probabilities of labels."""
 
-from collections.abc import Sequence
-
 import paddle
 from paddle import Tensor
 
 from ..._compat.convert import narrow, widen
 from ..._compat.mode import DYNAMIC, Mode
-from ..._row_options import RowOptions
+from ..._row_options import RowCall
 from ..primitives import infinities, is_false, unless, where
 from .one_operand import Entropy, LogSoftmax
 from .row_form import classes_last
 
 
-def results(
-    mode: Mode, operands: Sequence[Tensor], options: RowOptions, label: Tensor
-) -> list[Tensor]:
-    (x,), axis = operands, options.axis
-    label = label.astype("int64")
+def results(mode: Mode, call: RowCall) -> list[Tensor]:
+    assert call.label is not None
+    (x,), options, label = call.operands, call.options, call.label.astype("int64")
+    axis = options.axis
     if options.with_entropy:  # or each result's gradient would be rounded before they are added
         x = widen(x)
 
@@ -33,6 +30,10 @@ def results(
         else whole(options.ignore_index)
     )
     is_ignored = label == ignore_index
+    if options.split:
+        # The caller has checked the labels, and takes the result for another rank's from that rank.
+        label = label - whole(options.split.first_class)
+        is_ignored = is_ignored | (label < whole(0)) | (label >= classes)
     is_a_class = unless((label >= whole(0)) & (label < classes), is_ignored)
     places = classes_last(paddle.where(is_a_class, label, whole(0)), axis)
 
@@ -46,5 +47,5 @@ def results(
         picked = classes_last(paddle.take_along_axis(whole_rows, places, -1, broadcast=False), axis)
     is_bad = is_false(is_a_class | is_ignored)
     picked = where(is_a_class, picked, infinities(picked, is_bad, is_bad))
-    entropy = Entropy.results(mode, [x], options) if options.with_entropy else []
+    entropy = [Entropy.apply(mode, [x], options)] if options.with_entropy else []
     return [narrow(picked, options.dtype), *entropy]

@@ -20,15 +20,8 @@ from ..primitives import (
     reciprocal,
     where,
 )
-from .row_form import (
-    RowForm,
-    any_of,
-    change_of,
-    each_class,
-    live_total,
-    once_differentiable,
-    total,
-)
+from .reductions import local_total
+from .row_form import RowForm, change_of, each_class, once_differentiable
 from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
 
@@ -36,13 +29,15 @@ class _OneSoftmax(RowForm):
     """The sum of the weights is kept as 1 + rest, so that a nearly one-hot row loses nothing."""
 
     def __init__(self, options: RowOptions, x: Tensor) -> None:
-        self._options = options
-        self._softmax = softmax = Softmax(x, options.temperature)
+        super().__init__(options)
+        self._softmax = softmax = Softmax(x, options)
         self.undefined = softmax.undefined
         is_highest, one = softmax.is_highest(), number(x, 1.0)
-        self._ties = total(is_highest.astype(x.dtype)) - one
+        self._ties = self._classes.total(is_highest.astype(x.dtype)) - one
         self._unit = number(x, math.exp(-HEADROOM))
-        self._rest = total(where(is_highest, 0.0, self._weights())) * self._unit + self._ties
+        self._rest = (
+            self._classes.total(where(is_highest, 0.0, self._weights())) * self._unit + self._ties
+        )
         self._share = reciprocal(one + self._rest)
         self._log_sum = narrowed(log1p(extended(self._rest)), x)
 
@@ -59,8 +54,10 @@ class LogSoftmax(_OneSoftmax):
     def __init__(self, options: RowOptions, x: Tensor) -> None:
         super().__init__(options, x)
         # The headroom costs digits, which a log-sum near 1 would show.
-        wide = Softmax(extended(x), options.temperature)
-        others = total(where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0))))
+        wide = Softmax(extended(x), options)
+        others = self._classes.total(
+            where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0)))
+        )
         log_sum = narrowed(log1p(others + self._ties.astype(others.dtype)), x)
         self._log_sum = where(self._rest > number(x, 1e-3), log_sum, self._log_sum)
 
@@ -87,9 +84,11 @@ class LogSoftmax(_OneSoftmax):
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
         # For a lone highest class, g - P sum(g) in a form that does not cancel as P nears 1.
         lone = self._is_lone_highest()
-        at_highest = (incoming * self._rest - total(where(lone, 0.0, incoming))) * self._share
-        result = where(lone, at_highest, incoming - self._slope(0) * total(incoming))
-        spoilt = self.undefined & any_of(is_nonzero(incoming))
+        at_highest = (
+            incoming * self._rest - self._classes.total(where(lone, 0.0, incoming))
+        ) * self._share
+        result = where(lone, at_highest, incoming - self._slope(0) * self._classes.total(incoming))
+        spoilt = self.undefined & self._classes.any(is_nonzero(incoming))
         return where(each_class(self.undefined, result), 0.0, self._divided(result)) + infinities(
             result, spoilt, spoilt
         )
@@ -97,19 +96,19 @@ class LogSoftmax(_OneSoftmax):
     def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         undefined = each_class(self.undefined, incoming)
         probabilities = self._live_slope(0, where(undefined, 0.0, operands[0]))
-        live = self._live_divided(incoming - probabilities * live_total(incoming))
+        live = self._live_divided(incoming - probabilities * local_total(incoming))
         return custom.with_value(live, self.gradient(0, incoming.detach()))
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         # Relative to a lone highest class, whose gradient is then minus the sum of the others'.
         lone, change = self._is_lone_highest(), extended(change_of(x, point))
-        relative = where(lone, 0.0, change - live_total(where(lone, change, 0.0)))
-        mean = narrowed(live_total(relative * extended(self._regular_slope(0))), x)
+        relative = where(lone, 0.0, change - local_total(where(lone, change, 0.0)))
+        mean = narrowed(local_total(relative * extended(self._regular_slope(0))), x)
         zero = narrowed(self._divided(relative) - extended(once_differentiable(mean)), x)
         # A masked class keeps its own gradient, and its result is -inf already.
         masked = self._divided(where(point < number(x, -format_of(x).max), x, 0.0))
         spoiling = self._spoiling(x)
-        return zero + masked + spoiling + live_total(spoiling)
+        return zero + masked + spoiling + local_total(spoiling)
 
 
 def live_log_softmax(options: RowOptions, x: Tensor) -> Tensor:
@@ -127,8 +126,8 @@ def live_softmax(options: RowOptions, x: Tensor) -> tuple[Tensor, Tensor]:
 def live_deviations(probabilities: Tensor, terms: Tensor) -> Tensor:
     """P (terms - their mean), about any class that has most of P, so that nothing cancels there."""
     leads = probabilities.detach() > number(probabilities, 0.75)
-    relative = where(leads, 0.0, terms - live_total(where(leads, terms, 0.0)))
-    return probabilities * (relative - live_total(probabilities * relative))
+    relative = where(leads, 0.0, terms - local_total(where(leads, terms, 0.0)))
+    return probabilities * (relative - local_total(probabilities * relative))
 
 
 class Entropy(_OneSoftmax):
@@ -141,7 +140,7 @@ class Entropy(_OneSoftmax):
 
     def _value(self) -> Tensor:
         weights, logits = self._weights_and_logits()
-        self._mean = total(weights * logits) * (self._unit * self._share)
+        self._mean = self._classes.total(weights * logits) * (self._unit * self._share)
         return self._log_sum - self._mean
 
     def _slope(self, index: int) -> Tensor:

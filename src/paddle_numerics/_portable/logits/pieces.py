@@ -1,10 +1,13 @@
 """Works through a few rows at a time, since a form has dozens of intermediates of its own size."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import paddle
 from paddle import Tensor
+
+from ..._ranks import Split
 
 if TYPE_CHECKING:
     from .row_form import RowForm
@@ -33,6 +36,7 @@ class InPieces:
         form_at: Callable[..., "RowForm"],
         places: Tensor | None,
         reduces: bool,
+        split: Split | None,
         *points: Tensor,
     ) -> None:
         self._form_at, self._places, self._points = form_at, places, points
@@ -40,8 +44,10 @@ class InPieces:
         self._may_overwrite = reduces or places is not None
         x = points[0]
         least = _LEAST_ON_CPU if x.place.is_cpu_place() else _LEAST_ELSEWHERE
-        self._step = -(-max(x.size // _PIECES, least) // x.shape[-1])
-        self._is_whole = x.size <= self._step * x.shape[-1] or x.is_dist()
+        # Ranks that share their rows must cut them alike.
+        rows, classes = math.prod(x.shape[:-1]), max(split.lengths) if split else x.shape[-1]
+        self._step = -(-max(rows * classes // _PIECES, least) // classes)
+        self._is_whole = rows <= self._step or x.is_dist()
         self._form: RowForm | None = None
 
     def _whole(self) -> "RowForm":

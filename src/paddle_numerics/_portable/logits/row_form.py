@@ -11,22 +11,20 @@ from paddle import Tensor
 from ..._compat.convert import cast, detached, narrow, widen
 from ..._compat.dtypes import format_of
 from ..._compat.mode import DYNAMIC, Mode
-from ..._row_options import RowOptions
+from ..._row_options import RowCall, RowOptions
 from .. import custom
 from ..primitives import (
     amplified,
     elementwise,
-    extended,
     infinities,
     is_nonzero,
-    narrowed,
     negated,
     number,
     plus_zero,
-    reusing,
     where,
 )
 from .pieces import InPieces, picked
+from .reductions import OverClasses, local_total
 
 
 def classes_last(x: Tensor, axis: int) -> Tensor:
@@ -46,29 +44,6 @@ def divided_if_small(x: Tensor, temperature: float) -> Tensor:
         limit = number(x, 1e4 * temperature)
         x = paddle.minimum(paddle.maximum(x, negated(limit)), limit)
     return divided(x, temperature)
-
-
-def live_total(x: Tensor) -> Tensor:
-    return x.sum(-1, keepdim=True)
-
-
-def total(x: Tensor) -> Tensor:
-    """Paddle's CPU adds a row up one by one, and so loses four digits on a long one."""
-    if (wide := extended(x)) is not x:
-        return narrowed(live_total(wide), x)
-    # Rounded to multiples of a coarse step, the terms add up exactly. What is left is small.
-    size = paddle.minimum(highest(x.abs()), number(x, format_of(x).max / 2**22))
-    shift = size * number(x, 2.0 ** min(20, format_of(x).fraction_bits // 2))
-    coarse = reusing(x + shift, "subtract", shift)
-    return live_total(coarse) + live_total(x - coarse)
-
-
-def highest(x: Tensor) -> Tensor:
-    return x.max(-1, keepdim=True)
-
-
-def any_of(condition: Tensor) -> Tensor:
-    return paddle.any(condition, -1, keepdim=True)
 
 
 def each_class(of_row: Tensor, like: Tensor) -> Tensor:
@@ -98,12 +73,11 @@ class RowForm(abc.ABC):
     """A function at one point: operands of one shape, with no history, and their classes last."""
 
     REDUCES: ClassVar[bool] = True
-    _options: RowOptions
     undefined: Tensor  # the rows that hold NaN or +inf, or only -inf
     flat: Tensor | None = None  # the rows whose value is infinite, once that has been computed
 
-    @abc.abstractmethod
-    def __init__(self, options: RowOptions, *operands: Tensor) -> None: ...
+    def __init__(self, options: RowOptions, *_operands: Tensor) -> None:
+        self._options, self._classes = options, OverClasses(options.split)
 
     @abc.abstractmethod
     def _value(self) -> Tensor:
@@ -121,11 +95,11 @@ class RowForm(abc.ABC):
     def collapse(x: Tensor) -> Tensor:
         first = x[..., :1]
         # A graph that does not know the number of classes does not know that this is one of them.
-        return first if first.shape[-1] == 1 else live_total(first)
+        return first if first.shape[-1] == 1 else local_total(first)
 
     @classmethod
-    def results(cls, mode: Mode, operands: Sequence[Tensor], options: RowOptions) -> list[Tensor]:
-        return [cls.apply(mode, operands, options)]
+    def results(cls, mode: Mode, call: RowCall) -> list[Tensor]:
+        return [cls.apply(mode, call.operands, call.options)]
 
     @classmethod
     def apply(
@@ -144,7 +118,7 @@ class RowForm(abc.ABC):
         )
         if mode is DYNAMIC:
             return custom.apply(
-                functools.partial(InPieces, at, places, cls.REDUCES),
+                functools.partial(InPieces, at, places, cls.REDUCES, options.split),
                 *operands,
                 arrange=arrange,
                 collapse=cls.collapse,
@@ -190,8 +164,8 @@ class RowForm(abc.ABC):
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         """In a graph: zeros, with the gradient of the value toward `x`."""
-        zero = live_total(change_of(x, point) * self._regular_slope(index))
-        return once_differentiable(zero) + live_total(self._spoiling(x))
+        zero = local_total(change_of(x, point) * self._regular_slope(index))
+        return once_differentiable(zero) + local_total(self._spoiling(x))
 
     def _spoiling(self, x: Tensor) -> Tensor:
         """In a graph: zeros, but in undefined rows, where any gradient but 0 comes back as NaN."""

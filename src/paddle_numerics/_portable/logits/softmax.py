@@ -9,8 +9,10 @@ import paddle
 from paddle import Tensor
 
 from ..._compat.dtypes import format_of
+from ..._row_options import RowOptions
 from ..primitives import number, where
-from .row_form import any_of, divided_if_small, highest
+from .reductions import OverClasses
+from .row_form import divided_if_small
 
 # Weights are multiplied by e to this power, so that those of very improbable classes stay normal.
 HEADROOM = 20.0
@@ -43,9 +45,10 @@ def _exp_or_zero(x: Tensor) -> Tensor:
 
 
 class Softmax:
-    def __init__(self, x: Tensor, temperature: float) -> None:
-        self.logits, self.top, self._temperature = x, highest(x), temperature
-        self.undefined = any_of(paddle.isnan(x)) | paddle.isinf(self.top)
+    def __init__(self, x: Tensor, options: RowOptions) -> None:
+        classes = OverClasses(options.split)
+        self.logits, self.top, self._temperature = x, classes.highest(x), options.temperature
+        self.undefined = classes.any(paddle.isnan(x)) | paddle.isinf(self.top)
 
     def is_highest(self) -> Tensor:
         return self.logits >= self.top

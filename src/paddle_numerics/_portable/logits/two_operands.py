@@ -21,7 +21,7 @@ from ..primitives import (
     where,
 )
 from .one_operand import live_deviations, live_log_softmax, live_softmax
-from .row_form import RowForm, any_of, divided_if_small, each_class, highest, total
+from .row_form import RowForm, divided_if_small, each_class
 from .softmax import HEADROOM, Softmax, once_in_a_graph
 
 
@@ -39,37 +39,41 @@ def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
     return rounded, a + b
 
 
-def _headroom_for(u: Tensor, temperature: float) -> Tensor:
-    """None for a row in which a product with u would then overflow."""
-    spread = highest(u.abs())
-    return where(
-        spread < number(u, 1e18 * min(temperature, 1)), HEADROOM, paddle.zeros_like(spread)
-    )
-
-
 class _Comparison(RowForm):
     """log Q - log P = u - c, where u is a class's difference of logits less the pivot's."""
 
     def __init__(self, options: RowOptions, p: Tensor, q: Tensor) -> None:
-        self._options, temperature = options, options.temperature
-        self._p, self._q = Softmax(p, temperature), Softmax(q, temperature)
+        super().__init__(options)
+        temperature = options.temperature
+        self._p, self._q = Softmax(p, options), Softmax(q, options)
         self.undefined = self._p.undefined | self._q.undefined
         self._is_negligible = self._p.is_negligible()
-        self._q_at_highest = highest(where(self._p.is_highest(), q, -format_of(q).max))
+        self._q_at_highest = self._classes.highest(
+            where(self._p.is_highest(), q, -format_of(q).max)
+        )
         half = number(q, 0.5)
         is_close = self._q.top * half - self._q_at_highest * half <= number(q, temperature / 2)
         self._pivot = where(is_close, self._q_at_highest, self._q.top)
 
-        self._headroom = _headroom_for(self._quarter_u(self._pivot), temperature)
-        self._sum = total(self._p.weights(self._headroom))
-        self._ratio = self._sum / total(self._q.weights(self._headroom))
+        self._headroom = self._headroom_for(self._quarter_u(self._pivot))
+        self._sum = self._classes.total(self._p.weights(self._headroom))
+        self._ratio = self._sum / self._classes.total(self._q.weights(self._headroom))
 
         gap = self._divided(self._q.top - self._pivot)
         far = gap - self._log(self._ratio)
-        excess = total(self._difference(paddle.zeros_like(gap), paddle.exp(gap))) / self._sum
+        excess = (
+            self._classes.total(self._difference(paddle.zeros_like(gap), paddle.exp(gap)))
+            / self._sum
+        )
         is_small = far.abs() < number(q, 0.25)
         near = narrowed(log1p(extended(where(is_small, excess, 0.0))), q)
         self._c = where(is_small, near, far)
+
+    def _headroom_for(self, u: Tensor) -> Tensor:
+        """None for a row in which a product with u would then overflow."""
+        spread = self._classes.highest(u.abs())
+        limit = number(u, 1e18 * min(self._options.temperature, 1))
+        return where(spread < limit, HEADROOM, paddle.zeros_like(spread))
 
     def _log(self, x: Tensor) -> Tensor:
         return narrowed(paddle.log(extended(x)), x)
@@ -121,9 +125,15 @@ class Kl(_Comparison):
         far = self._q.weights(self._headroom) * (self._ratio * quarter) - far
         near, d = self._near(self._c)
         d = expm1mx_series(d, 1) * quarter
-        value = total(where(near, d * weights, far)).abs() / (self._sum * scale) * number(d, 4.0)
+        value = (
+            self._classes.total(where(near, d * weights, far)).abs()
+            / (self._sum * scale)
+            * number(d, 4.0)
+        )
 
-        q_masks_more = any_of(paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits))
+        q_masks_more = self._classes.any(
+            paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits)
+        )
         self.flat = q_masks_more | paddle.isinf(value)
         if (layout := FORMATS[self._options.dtype]) != format_of(value):
             # Half a step beyond the largest number.
@@ -136,10 +146,10 @@ class Kl(_Comparison):
             return self._difference(self._c, self._ratio) / self._sum
         # P (mean of u - u), with p's highest class as the pivot however far q's is from it.
         quarter = self._quarter_u(self._q_at_highest)
-        root = self._p.root(_headroom_for(quarter, self._options.temperature))
-        share = reciprocal(total(root * root))
+        root = self._p.root(self._headroom_for(quarter))
+        share = reciprocal(self._classes.total(root * root))
         quarter = quarter * root
-        mean = total(quarter * (root * share))
+        mean = self._classes.total(quarter * (root * share))
         quarter = root * mean - quarter
         return self._divided(quarter * (root * (share * number(root, 4.0))))
 
@@ -196,7 +206,7 @@ class Js(_Comparison):
             series = polynomial(z, [(-1) ** n / ((n + 1) * (n + 2)) for n in range(count)])
             far = (own * self._log_of(own, excess) - excess) * mean
             terms.append(where(near, series * z * (z * mean), far) * number(own, share))
-        return total(terms[0] + terms[1]) / self._sum
+        return self._classes.total(terms[0] + terms[1]) / self._sum
 
     def _slope(self, index: int) -> Tensor:
         sides, mean = self._sides()
@@ -204,7 +214,7 @@ class Js(_Comparison):
         share, other_share = number(own, self._shares[index]), number(own, self._shares[1 - index])
         # log(P / M), or log(w P / M) if that is nearer 0 at the highest class; less that value.
         is_highest = (self._p, self._q)[index].is_highest()
-        at_highest = highest(where(is_highest, own, 0.0))
+        at_highest = self._classes.highest(where(is_highest, own, 0.0))
         apart = each_class(share * at_highest * at_highest > number(own, 1.0), own)
         log = self._log_of(
             where(apart, share * own, own), where(apart, negated(other_share) * other, excess)
@@ -217,9 +227,13 @@ class Js(_Comparison):
         is_tiny = (own < number(own, 2**24 * format_of(own).min_normal)) & is_nonzero(raised)
         of_tiny = self._log(where(is_tiny, raised, 1.0)) - self._log(where(is_tiny, mean, 1.0))
         log = where(is_tiny, of_tiny, log)
-        log = log - highest(where(is_highest, log, -format_of(own).max))
+        log = log - self._classes.highest(where(is_highest, log, -format_of(own).max))
         weights = where(is_tiny, weights, own * mean)
-        return weights * (log - total(weights * log) / self._sum) * (share * reciprocal(self._sum))
+        return (
+            weights
+            * (log - self._classes.total(weights * log) / self._sum)
+            * (share * reciprocal(self._sum))
+        )
 
     def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
         (p, log_p), (q, log_q) = (live_softmax(self._options, x) for x in operands)

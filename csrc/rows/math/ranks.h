@@ -1,0 +1,55 @@
+// The summary of a whole row, also where several ranks each hold a slice of it.
+//
+// A kernel cannot wait for another rank. So a function of split rows is run once for each of its
+// reductions, which are numbered. In round r, those before r are known, and reduction r summarises
+// this rank's slice. The caller then gathers these parts, and the next round merges them in the
+// ranks' order. Whatever is computed after a reduction that is not yet known is thrown away.
+#pragma once
+
+#include "rows/job.h"
+
+namespace pn {
+namespace {
+
+template <int kReads, class Team, class Summariser>
+PN_FUNCTION auto summary_of_row(Team& team, const Summariser summariser) {
+  using Summary = typename Summariser::Summary;
+  static_assert(sizeof(Summary) / sizeof(typename Team::Number) < PN_PART_LENGTH);
+  const pn_split& split = team.job.split;
+  const int round = team.reductions++;
+  Summary summary = summariser.empty();
+  if (!team.is_split() || round == split.round) summary = team.template reduce<kReads>(summariser);
+  if (!team.is_split() || round > split.round) return summary;
+
+  const int64_t table = team.job.rows * PN_PART_LENGTH;
+  if (round == split.round) {
+    team.save(split.own + 1, PN_PART_LENGTH, summary);
+  } else if (round < split.round - 1 || !split.gathered) {
+    summary = team.template load<Summary>(split.merged + round * table, PN_PART_LENGTH);
+  } else {
+    for (int rank = 0; rank < split.ranks; ++rank) {
+      const double* const parts = split.gathered + rank * table + 1;
+      summary = summariser.merge(summary, team.template load<Summary>(parts, PN_PART_LENGTH));
+    }
+    team.save(split.merged + round * table, PN_PART_LENGTH, summary);
+  }
+  return summary;
+}
+
+template <class Team>
+PN_FUNCTION bool is_only_summarising(const Team& team) {
+  return team.is_split() && team.job.split.own;
+}
+
+// Whether the rows have needed a reduction that is not yet known. If so, that is noted for the
+// caller.
+template <class Team>
+PN_FUNCTION bool asks_for_a_round(Team& team, int first_reduction) {
+  const pn_split& split = team.job.split;
+  if (!team.is_split() || team.reductions == first_reduction) return false;
+  if (team.reductions <= split.round) return false;
+  return team.save(split.own, PN_PART_LENGTH, typename Team::Number(1)), true;
+}
+
+}  // namespace
+}  // namespace pn

@@ -1,0 +1,173 @@
+"""The route of a call whose classes are split across the ranks of a group.
+
+Every call starts with one exchange, in which the ranks tell each other what they have been given.
+From then on they decide everything alike, so that none is left waiting in a collective.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import Tensor
+from paddle.distributed.communication.group import Group
+
+from .._compat import private
+from .._compat.convert import cast, narrow, widen
+from .._compat.dtypes import dtype_of
+from .._compat.mode import DYNAMIC, Mode
+from .._native.higher_orders import refusing_second
+from .._portable.custom import with_value
+from .._ranks import Split, gathered
+from .._row_options import RowCall
+from . import backend, row_arguments
+from .operands import describe_type
+
+_REFUSALS = (TypeError, ValueError, RuntimeError)
+_NOTHING_TO_DO = contextlib.nullcontext()
+
+
+def is_shared(group: Group | None) -> bool:
+    return group is not None and group.nranks > 1
+
+
+def _check_group(mode: Mode, function: str, group: Any) -> None:
+    if not isinstance(group, Group):
+        raise TypeError(
+            f"{function}(): 'group' must be a paddle.distributed group, not {describe_type(group)}"
+        )
+    if not group.is_member():
+        raise ValueError(f"{function}(): this rank is not in 'group', which has {group.ranks}")
+    if is_shared(group) and mode is not DYNAMIC:
+        error = NotImplementedError(f"{function}(): 'group' works in dynamic mode only")
+        raise private.leaving_sot_graph(error)
+
+
+def refusing_together(
+    mode: Mode, function: str, group: Any
+) -> contextlib.AbstractContextManager[None]:
+    """Around the checks of the arguments: what this rank refuses there, the others refuse too."""
+    if group is None:
+        return _NOTHING_TO_DO
+    _check_group(mode, function, group)
+    return _telling_of_errors(function, group) if is_shared(group) else _NOTHING_TO_DO
+
+
+@contextlib.contextmanager
+def _telling_of_errors(function: str, group: Group) -> Iterator[None]:
+    if not private.IS_CPU_BUILD and private.is_capturing and private.is_capturing():
+        raise RuntimeError(f"{function}(): a call with 'group' cannot be captured in a CUDA graph")
+    try:
+        yield
+    except Exception as error:
+        _agree(function, group, error)
+        raise
+
+
+def _agree(
+    function: str, group: Group, given: dict[str, Any] | Exception, *numbers: int
+) -> list[tuple[int, ...]]:
+    """Each of two `numbers` from every rank, if all of them are `given` the same."""
+    digest = hashlib.blake2b(repr(given).encode(), digest_size=7).digest()
+    own = [-1, 0, 0] if isinstance(given, Exception) else [int.from_bytes(digest, "big"), *numbers]
+    place = "cpu" if group.backend.lower() == "gloo" else None
+    digests, *rest = zip(*gathered(group, paddle.to_tensor(own, place=place)).tolist(), strict=True)
+    if len(set(digests)) == 1 and digests[0] >= 0:
+        return rest
+
+    of_ranks: list[Any] = []
+    if isinstance(given, Exception):
+        kind = next((each for each in _REFUSALS if isinstance(given, each)), RuntimeError)
+        paddle.distributed.all_gather_object(of_ranks, kind(str(given)), group)
+        return []
+    paddle.distributed.all_gather_object(of_ranks, given, group)
+    for rank, other in enumerate(of_ranks):
+        if isinstance(other, Exception):
+            raise type(other)(f"{other} (on rank {rank} of the group)")
+    first = of_ranks[0]
+    rank, name = next(
+        (rank, name)
+        for name in first
+        for rank, other in enumerate(of_ranks)
+        if other[name] != first[name]
+    )
+    raise ValueError(
+        f"{function}(): the ranks of the group differ in {name}: rank 0 has {first[name]}, "
+        f"and rank {rank} has {of_ranks[rank][name]}"
+    )
+
+
+def _what_must_agree(call: RowCall, labels: np.ndarray | None) -> dict[str, Any]:
+    def but_for_classes(x: Tensor) -> list[int | str]:
+        shape: list[int | str] = list(x.shape)
+        shape[call.options.axis] = "classes"
+        return shape
+
+    options = call.options._asdict()
+    del options["split"]
+    digest = (
+        None if labels is None else hashlib.blake2b(labels.astype("i8").tobytes(), digest_size=8)
+    )
+    return {
+        "the function": call.function,
+        **{f"'{name}'": value for name, value in options.items()},
+        "the shapes of the logits": [but_for_classes(x) for x in call.operands],
+        "the dtype of the logits": dtype_of(call.operands[0]),
+        "which logits need a gradient": [DYNAMIC.records(x) for x in call.operands],
+        "the shape of the labels": None if labels is None else labels.shape,
+        "the labels, which count over all classes; of their digests": digest and digest.hexdigest(),
+    }
+
+
+def _with_a_masked_class(x: Tensor, axis: int) -> Tensor:
+    shape = list(x.shape)
+    shape[axis] = 1
+    masked = paddle.full(shape, -math.inf, dtype_of(widen(x)), device=x.place)
+    return narrow(paddle.concat([widen(x), masked], axis), dtype_of(x))
+
+
+def _from_their_owners(picked: Tensor, labels: np.ndarray, split: Split) -> Tensor:
+    """Each rank has the right gradient for every label, but the right value only for its own."""
+    ends = list(itertools.accumulate(split.lengths))
+    owners = np.searchsorted(ends, labels, "right").clip(max=len(ends) - 1).reshape(1, -1)
+    wide = widen(picked)
+    of_ranks = gathered(split.group, wide.detach().reshape([-1]))
+    places = paddle.to_tensor(owners, place=picked.place)
+    values = paddle.take_along_axis(of_ranks, places, 0, broadcast=False).reshape(wide.shape)
+    return narrow(with_value(wide, values), dtype_of(picked))
+
+
+def results(
+    call: RowCall, group: Group, on_path: Callable[[Mode, RowCall, bool], list[Tensor]]
+) -> list[Tensor]:
+    x, axis = call.operands[0], call.options.axis
+    with _telling_of_errors(call.function, group):
+        if any(each is not None and each.is_dist() for each in (*call.operands, call.label)):
+            raise TypeError(
+                f"{call.function}(): a distributed tensor knows its own ranks; leave 'group' out"
+            )
+        labels = None if call.label is None else call.label.numpy()
+        is_native = backend.is_native(DYNAMIC, backend.device_of(DYNAMIC, x), call.operands)
+    given, length = _what_must_agree(call, labels), x.shape[axis]
+    lengths, are_native = _agree(call.function, group, given, length, int(is_native))
+    split = Split(group, lengths)
+    row_arguments.check_classes(call, split.all_classes, labels)
+    if split.all_classes == 0:
+        return [cast(DYNAMIC, x, call.options.dtype).clone()]
+
+    operands = refusing_second(
+        [each if DYNAMIC.records(each) else each.detach() for each in call.operands]
+    )
+    if length == 0:
+        operands = [_with_a_masked_class(each, axis) for each in operands]
+    call = call._replace(operands=operands, options=call.options._replace(split=split))
+    first, *rest = on_path(DYNAMIC, call, all(are_native))
+    if call.function == "log_softmax" and length == 0:
+        first = narrow(paddle.slice(widen(first), [first.ndim + axis], [0], [0]), dtype_of(first))
+    if labels is not None and labels.size:
+        first = _from_their_owners(first, labels, split)
+    return [first, *rest]

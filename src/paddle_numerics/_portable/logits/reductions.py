@@ -1,0 +1,45 @@
+"""Reductions over the classes of each row, which are last, and which other ranks may share."""
+
+import paddle
+from paddle import Tensor
+
+from ..._compat.dtypes import format_of
+from ..._ranks import Split, gathered
+from ..primitives import extended, narrowed, number, reusing
+
+
+def local_total(x: Tensor) -> Tensor:
+    """Paddle's own sum, which has derivatives."""
+    return x.sum(-1, keepdim=True)
+
+
+def _accurate_total(x: Tensor) -> Tensor:
+    """Paddle's CPU adds a row up one by one, and so loses four digits on a long one."""
+    if (wide := extended(x)) is not x:
+        return local_total(wide)
+    # Rounded to multiples of a coarse step, the terms add up exactly. What is left is small.
+    size = paddle.minimum(x.abs().max(-1, keepdim=True), number(x, format_of(x).max / 2**22))
+    shift = size * number(x, 2.0 ** min(20, format_of(x).fraction_bits // 2))
+    coarse = reusing(x + shift, "subtract", shift)
+    return local_total(coarse) + local_total(x - coarse)
+
+
+class OverClasses:
+    """For tensors with no history."""
+
+    def __init__(self, split: Split | None) -> None:
+        self._group = split and split.group
+
+    def total(self, x: Tensor) -> Tensor:
+        own = _accurate_total(x)
+        return narrowed(gathered(self._group, own).sum(0) if self._group else own, x)
+
+    def highest(self, x: Tensor) -> Tensor:
+        own = x.max(-1, keepdim=True)
+        return gathered(self._group, own).max(0) if self._group else own
+
+    def any(self, condition: Tensor) -> Tensor:
+        own = paddle.any(condition, -1, keepdim=True)
+        if not self._group:
+            return own
+        return gathered(self._group, own.astype("int32")).sum(0).astype("bool")

@@ -1,0 +1,119 @@
+"""One of several CPU ranks, with distributed tensors that are sharded on their class axis.
+
+Four ranks make a mesh of two by two, which cuts the rows too.
+"""
+
+import functools
+
+import numpy as np
+import paddle
+import paddle.distributed as dist
+import pytest
+
+import paddle_numerics as pn
+
+from ..label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logit_table import LOGIT_ROWS, LOGIT_TABLE
+
+dist.init_parallel_env()
+RANKS = dist.get_world_size()
+if RANKS == 4:
+    MESH, ROWS = dist.ProcessMesh([[0, 1], [2, 3]], ["rows", "classes"]), [dist.Shard(0)]
+else:
+    MESH, ROWS = dist.ProcessMesh(list(range(RANKS)), ["classes"]), []
+CLASSES, WHOLE = [*ROWS, dist.Shard(1)], [dist.Replicate()] * MESH.ndim
+KL = LOGIT_ROWS["kl_from_logits"]
+
+
+def distribute(values, placements, grad=True):
+    return dist.shard_tensor(paddle.to_tensor(values, stop_gradient=not grad), MESH, placements)
+
+
+def whole(x):
+    """By hand, so that nothing rests on Paddle's handling of uneven shards."""
+    shards = []
+    dist.all_gather_object(shards, x._local_value().numpy())
+    for size, placement in reversed(list(zip(MESH.shape, x.placements, strict=True))):
+        groups = [shards[i : i + size] for i in range(0, len(shards), size)]
+        if placement.is_shard():
+            shards = [np.concatenate(each, placement.get_dim()) for each in groups]
+        else:
+            shards = [sum(each) if placement.is_partial() else each[0] for each in groups]
+    assert list(shards[0].shape) == list(x.shape)
+    return shards[0]
+
+
+def refuse_to_gather(*_):
+    raise AssertionError("a tensor was resharded")
+
+
+def check(op, classes, path):
+    operands = op.ordinary("float32", (4, classes))
+    g, tensors = op.incoming(operands), [distribute(x, CLASSES) for x in operands]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dist, "reshard", refuse_to_gather)
+        result = op(*tensors, temperature=0.7)
+    placements = [*ROWS, dist.Replicate()] if op.reduces else CLASSES
+    assert result.placements == placements
+    result.backward(distribute(g, placements, grad=False))
+    assert all(x.grad.placements == CLASSES for x in tensors)
+    results = [whole(x) for x in (result, *(x.grad for x in tensors))]
+    op.check(results, operands, g, path, temperature=0.7)
+
+
+def a_teacher_that_is_not_sharded_and_is_broadcast():
+    p, q = KL.ordinary("float32", (1, 12), (4, 12))
+    value, toward_p, toward_q = KL.oracle([p, q], np.full((4, 1), 0.25))
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-6)
+    teacher, student = distribute(p[0], WHOLE), distribute(q, CLASSES)
+    result = pn.kl_from_logits(teacher, student)
+    result.mean().backward()
+    close(whole(result), value[:, 0])
+    close(whole(teacher.grad), toward_p.sum(0))
+    close(whole(student.grad), toward_q)
+    close(whole(pn.kl_from_logits(paddle.to_tensor(p), student)), value[:, 0])
+
+
+def labels(path):
+    (x,) = LOG_SOFTMAX.ordinary("float32", (4, 12))
+    label = some_labels(x, 2)
+    g, logits = incoming_for(x, label, True), distribute(x, CLASSES)
+    picked, entropy = pn.log_prob_from_logits(logits, paddle.to_tensor(label), return_entropy=True)
+    (
+        (picked * paddle.to_tensor(g[:, :2])).sum() + (entropy * paddle.to_tensor(g[:, 2])).sum()
+    ).backward()
+    value = np.hstack([whole(picked), whole(entropy)[:, None]])
+    check_log_probs([value, whole(logits.grad)], x, label, g, path)
+
+
+def a_mesh_whose_ranks_are_not_in_order_is_gathered():
+    mesh = dist.ProcessMesh(list(range(RANKS))[::-1])
+    (x,) = LOG_SOFTMAX.ordinary("float32", (4, 12))
+    logits = dist.shard_tensor(paddle.to_tensor(x), mesh, [dist.Shard(1)])
+    picked = pn.log_prob_from_logits(logits, paddle.arange(4))._local_value().numpy()
+    gathered = dist.reshard(logits, mesh, [dist.Replicate()])._local_value().numpy()
+    np.testing.assert_allclose(picked, LOG_SOFTMAX.oracle([gathered], x)[0].diagonal(), 1e-5)
+
+
+def refusals():
+    x = distribute(np.ones((4, 12), "f4"), CLASSES)
+    with pytest.raises(TypeError, match="leave 'group' out"):
+        pn.log_softmax(x, group=dist.get_group(0))
+    with pytest.raises(OSError, match="first gradients only"):
+        paddle.grad(pn.entropy_from_logits(x), x, create_graph=True)
+    # The label is in the rows of only some of four ranks.
+    with pytest.raises(ValueError, match="the label 12 is neither one of the 12 classes"):
+        pn.log_prob_from_logits(x, distribute(np.array([0, 0, 0, 12]), [*ROWS, WHOLE[0]], False))
+
+
+for path in ("native", "portable"):
+    with pn.backend(path):
+        for op in LOGIT_TABLE:
+            check(op, 12, path)
+            check(op, 11, path)
+        a_teacher_that_is_not_sharded_and_is_broadcast()
+        labels(path)
+        a_mesh_whose_ranks_are_not_in_order_is_gathered()
+        refusals()
+dist.barrier()
+print("finished")

@@ -1,0 +1,275 @@
+"""One of several CPU ranks that each hold a slice of the classes, on the path that is set."""
+
+import functools
+import itertools
+import math
+import os
+
+import numpy as np
+import paddle
+import paddle.distributed as dist
+import pytest
+from paddle.distributed.fleet.utils import recompute
+
+import paddle_numerics as pn
+
+from ..arrays import array, assert_identical, numpy, tensor
+from ..dense_rows import dense_pairs, truth
+from ..label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logit_table import LOGIT_ROWS, LOGIT_TABLE, stacked
+from ..modes import dynamic
+
+dist.init_parallel_env()
+GROUP, RANK, RANKS = dist.get_group(0), dist.get_rank(), dist.get_world_size()
+PATH = os.environ["PADDLE_NUMERICS_BACKEND"]
+KL = LOGIT_ROWS["kl_from_logits"]
+turns = itertools.cycle(range(RANKS))
+
+
+def uneven(classes):
+    return [classes // 5, classes - 2][: RANKS - 1]
+
+
+def mine(x, cuts, axis=-1):
+    return np.ascontiguousarray(np.split(x, cuts, axis)[RANK])
+
+
+def from_all(own):
+    of_ranks = []
+    dist.all_gather_object(of_ranks, own)
+    return of_ranks
+
+
+def whole_results(function, operands, g, cuts, reduces=True, axis=-1):
+    """The value and the gradients, put together. A reduced value has the same bits everywhere."""
+    slices = [mine(x, cuts, axis) for x in operands]
+    own = dynamic(function, slices, g if reduces else mine(g, cuts, axis))
+    values, *gradients = zip(*from_all(own), strict=True)
+    for other in values[1:] if reduces else []:
+        assert_identical(other, values[0])
+    value = values[0] if reduces else np.concatenate(values, axis)
+    return [value, *(np.concatenate(each, axis) for each in gradients)]
+
+
+def check(op, operands, cuts, axis=-1, scale=1, expected=None, **options):
+    g = op.incoming(operands, axis, options.get("dtype"))
+    g = array(g.astype("f8") * scale, g.dtype.name)
+    function = functools.partial(op, axis=axis, group=GROUP, **options)
+    results = whole_results(function, operands, g, cuts, op.reduces, axis)
+    if next(turns) == RANK:  # the oracle is slow
+        expected = expected and expected(op.name, operands, g, **options)
+        op.check(results, operands, g, PATH, axis, expected, **options)
+    return results
+
+
+def hard_rows(op):
+    for dtype in ("float32", "float64"):
+        check(op, stacked(op, dtype, 10), uneven(10), temperature=0.7)
+    check(op, stacked(op, "float16", 3), [1, 2][: RANKS - 1])
+    # One rank takes its rows side by side, and another one after another.
+    check(op, stacked(op, "bfloat16", 130), uneven(130), temperature=0.6, dtype="float32")
+    operands = stacked(op, "float32", 50_257, dense_pairs)
+    check(op, operands, uneven(50_257), expected=truth, temperature=0.7)
+
+
+def odd_slices(op):
+    operands = op.ordinary("float32", (3, 12))
+    for cuts in ([0, 5], [12, 12]):  # some ranks have no classes
+        check(op, operands, cuts[: RANKS - 1])
+    check(op, op.ordinary("bfloat16", (3, 12)), [0, 5][: RANKS - 1])
+    check(op, operands, uneven(12), scale=1e20)  # too large for the kernels in float
+    check(op, op.ordinary("float32", (2, 12, 20)), uneven(12), axis=1)
+    masked = [np.where(np.arange(12) < 2, np.float32(-math.inf), x) for x in operands]
+    check(op, masked, uneven(12))
+
+    operands[-1][1, -1] = math.nan
+    g = op.incoming(operands)
+    for each in whole_results(
+        functools.partial(op, group=GROUP), operands, g, uneven(12), op.reduces
+    ):
+        assert np.isnan(each[1]).all()
+        assert np.isfinite(each[::2]).all()
+    no_rows = [tensor(mine(x[:0], uneven(12)), grad=True) for x in operands]
+    assert op(*no_rows, group=GROUP).shape[0] == 0
+
+
+def a_tiny_divergence():
+    p, noise = KL.ordinary("float32", (4, 3000))
+    value, *_ = check(KL, [p, p + noise * np.float32(2.2e-5)], uneven(3000), expected=truth)
+    assert ((value > 2e-10) & (value < 5e-9)).all()
+
+
+def a_broadcast_teacher():
+    p, q = KL.ordinary("float32", (1, 12), (5, 12))
+    g = KL.incoming([p, q])
+    results = whole_results(functools.partial(KL, group=GROUP), [p, q], g, uneven(12))
+    value, toward_p, toward_q = KL.oracle([p, q], g)
+    for found, expected in zip(results, [value, toward_p.sum(0)[None], toward_q], strict=True):
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-6)
+
+
+def labels():
+    for dtype, classes, picks, cuts in [
+        ("float32", 10, 5, uneven(10)),
+        ("bfloat16", 600, 40, uneven(600)),
+        ("float64", 10, 1, [0, 10][: RANKS - 1]),
+    ]:
+        (x,) = stacked(LOG_SOFTMAX, dtype, classes)
+        label = some_labels(x, picks)
+
+        def call(x, label=label):
+            picked, entropy = pn.log_prob_from_logits(
+                x, paddle.to_tensor(label), return_entropy=True, temperature=0.7, group=GROUP
+            )
+            return paddle.concat([picked, entropy.unsqueeze(-1)], -1)
+
+        g = incoming_for(x, label, True)
+        check_log_probs(whole_results(call, [x], g, cuts), x, label, g, PATH, 0.7)
+
+
+def hooks_and_a_second_backward_pass():
+    (x,), cuts = LOG_SOFTMAX.ordinary("float32", (3, 12)), uneven(12)
+    g, own = LOG_SOFTMAX.incoming([x]), tensor(mine(x, cuts), grad=True)
+    result = pn.log_softmax(own, group=GROUP)
+    result.register_hook(lambda gradient: gradient * 3)
+    result.backward(tensor(mine(g, cuts)), retain_graph=True)
+    result.backward(tensor(mine(g * g, cuts)))
+    expected = LOG_SOFTMAX.oracle([x], 3 * (g + g * g))[1]
+    np.testing.assert_allclose(numpy(own.grad), mine(expected, cuts), 1e-4, 1e-5)
+
+
+def ranks_that_differ_in_their_path():
+    with pn.backend("portable" if RANK == 1 else "native"):
+        operands = KL.ordinary("float32", (3, 12))
+        g = KL.incoming(operands)
+        results = whole_results(functools.partial(KL, group=GROUP), operands, g, uneven(12))
+    KL.check(results, operands, g, "portable")
+
+
+def refusals():
+    x, label, is_odd = paddle.ones([2, 3]), paddle.to_tensor([0, 1]), int(RANK == 1)
+    kl, pick = (
+        functools.partial(f, group=GROUP) for f in (pn.kl_from_logits, pn.log_prob_from_logits)
+    )
+    trained = tensor(np.ones((2, 3), "f4"), grad=is_odd)
+    for error, message, call in [
+        (ValueError, "'p' has 3 classes, but 'q' has 2", lambda: kl(x, x[:, is_odd:])),
+        (TypeError, "'q' must be a Tensor", lambda: kl(x, None if is_odd else x)),
+        (ValueError, "differ in the shapes", lambda: kl(x[is_odd:], x[is_odd:])),
+        (
+            ValueError,
+            "differ in the dtype|differ in 'dtype'",
+            lambda: kl(x, x.astype("float64") if is_odd else x),
+        ),
+        (ValueError, "differ in 'temperature'", lambda: kl(x, x, temperature=1 + is_odd)),
+        (ValueError, "differ in which logits need a gradient", lambda: kl(x, trained)),
+        (ValueError, "the class axis is empty", lambda: kl(x[:, :0], x[:, :0])),
+        (ValueError, "differ in the labels", lambda: pick(x, label + 99 * is_odd)),
+        (ValueError, f"label 99 is neither one of the {3 * RANKS}", lambda: pick(x, label + 99)),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+    trained.stop_gradient = False
+    with pytest.raises(OSError, match="first gradients only"):
+        paddle.grad(kl(x, trained), trained, create_graph=True)
+
+    def traced(x):
+        return pn.entropy_from_logits(x, group=GROUP)
+
+    with pytest.raises(NotImplementedError, match="dynamic mode only"):
+        paddle.jit.to_static(traced, full_graph=True, backend=None)(x)
+    for each in (traced, paddle.jit.to_static(traced, full_graph=False, backend=None)):
+        np.testing.assert_allclose(numpy(each(x)), math.log(3 * RANKS), 1e-6)
+
+
+def training_behind_a_layer_that_is_split_by_columns():
+    rng, classes = np.random.default_rng(0), 700
+    states, teacher = (
+        rng.normal(size=(6, 8)).astype("f4"),
+        rng.normal(size=(6, classes)).astype("f4"),
+    )
+    inner, outer = (rng.normal(0, 0.3, shape).astype("f4") for shape in [(8, 8), (8, classes)])
+    tokens, cuts = paddle.to_tensor(rng.integers(0, classes, 6)), uneven(classes)
+
+    def train(outer, teacher, group):
+        weights = [tensor(inner, grad=True), tensor(outer, grad=True)]
+
+        def loss_of(hidden):
+            logits, options = hidden @ weights[1], {"temperature": 0.7, "group": group}
+            picked, entropy = pn.log_prob_from_logits(
+                logits, tokens, return_entropy=True, **options
+            )
+            distance = pn.kl_from_logits(tensor(teacher), logits, **options)
+            distance += pn.js_from_logits(logits, tensor(teacher), **options)
+            return (distance - picked - 0.1 * entropy).mean()
+
+        for _ in range(3):
+            hidden = paddle.tanh(tensor(states) @ weights[0])
+            if group:  # as ColumnParallelLinear does
+                hidden.register_hook(lambda g: tensor(sum(from_all(numpy(g)))))
+            loss = recompute(loss_of, hidden, preserve_rng_state=False)
+            loss.backward()
+            weights = [tensor(numpy(w) - numpy(w.grad) / 2, grad=True) for w in weights]
+        return numpy(loss), *map(numpy, weights)
+
+    loss, first, second = train(outer, teacher, None)
+    assert abs(second - outer).max() > 0.05
+    results = train(mine(outer, cuts), mine(teacher, cuts), GROUP)
+    for found, expected in zip(results, [loss, first, mine(second, cuts)], strict=True):
+        np.testing.assert_allclose(found, expected, 1e-5, 1e-6)
+
+
+def traffic():
+    def bytes_sent(op, classes):
+        sizes, all_gather = [], dist.stream.all_gather
+
+        def counting(result, own, group):
+            sizes.append(own.size * own.element_size())
+            all_gather(result, own, group)
+
+        operands = [tensor(x, grad=True) for x in op.ordinary("float32", (4, classes))]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(dist.stream, "all_gather", counting)
+            op(*operands, group=GROUP).sum().backward()
+        return sum(sizes)
+
+    for op in LOGIT_TABLE:
+        assert 0 < bytes_sent(op, 1000) == bytes_sent(op, 8000) < 4 * 256
+
+
+def status(name):
+    with open("/proc/self/status") as file:
+        return next(int(line.split()[1]) * 1024 for line in file if line.startswith(name))
+
+
+def peak_memory():
+    p, q = (paddle.randn([128, 80_000]) for _ in range(2))
+    q.stop_gradient, label = False, paddle.arange(128)
+    for call in [
+        lambda: pn.kl_from_logits(p, q, group=GROUP),
+        lambda: sum(pn.log_prob_from_logits(q, label, return_entropy=True, group=GROUP)),
+    ]:
+        q.clear_gradient(False)
+        with open("/proc/self/clear_refs", "w") as file:
+            file.write("5")
+        before = status("VmRSS")
+        call().sum().backward()
+        assert 0.9 <= (slices := (status("VmHWM") - before) / (4 * p.size)) <= 1.25, slices
+
+
+for op in LOGIT_TABLE:
+    hard_rows(op)
+    odd_slices(op)
+a_tiny_divergence()
+a_broadcast_teacher()
+labels()
+hooks_and_a_second_backward_pass()
+ranks_that_differ_in_their_path()
+refusals()
+training_behind_a_layer_that_is_split_by_columns()
+traffic()
+if PATH == "native":
+    peak_memory()
+dist.barrier()
+print("finished")
