@@ -93,9 +93,9 @@ typedef struct {
 
 enum { PN_SUMMARY_LENGTH = 18, PN_PART_LENGTH = 11, PN_MOST_ROUNDS = 5 };
 
-// For rows of which each of several ranks holds a slice. A call with `own` is one round: it has no
-// outputs, and leaves a part of PN_PART_LENGTH numbers for each row that is not finished. The first
-// of them is 1, on every rank alike. Once no row has a part, a call without `own` gives the
+// For rows of which each of several ranks holds a slice. A call with `own` is one round: it writes
+// no output, and leaves a part of PN_PART_LENGTH numbers for each row that is not finished. The
+// first of them is 1, on every rank alike. Once no row has a part, a call without `own` gives the
 // results. It must fill the summaries. At order 1, only log_softmax has rounds. There is no
 // order 2.
 typedef struct {

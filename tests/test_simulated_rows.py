@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from .arrays import array, assert_identical
 from .dense_rows import dense_pairs, truth
 from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
 from .logit_table import each_of_logits, stacked
 from .second_derivatives import check_second_order, second_order_rows
-from .simulated_rows import simulate
+from .simulated_rows import simulate, simulate_ranks
 from .table import each_float
 
 pytestmark = pytest.mark.slow
@@ -74,6 +75,34 @@ def test_labels(dtype, classes, picks):
         "log_prob_from_logits", [x], g, labels=labels, with_entropy=True, temperature=0.6
     )
     check_log_probs(results, x, labels, g, "native", 0.6)
+
+
+# The ranks' teams are a thread, a warp and a block.
+CUTS, CLASSES = [3, 200], 9000
+
+
+@each_of_logits
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 1), ("float32", 1e20), ("float64", 1)])
+def test_classes_split_across_ranks(op, dtype, size):
+    operands, options = stacked(op, dtype, CLASSES), options_for(dtype)
+    g = op.incoming(operands, dtype=options["dtype"])
+    g[::2] *= array(size, options["dtype"])
+    values, *gradients = zip(*simulate_ranks(op.name, operands, g, CUTS, **options), strict=True)
+    for other in values[1:] if op.reduces else []:
+        assert_identical(other, values[0])
+    value = values[0] if op.reduces else np.hstack(values)
+    op.check([value, *map(np.hstack, gradients)], operands, g, "native", **options)
+
+
+def test_labels_of_classes_split_across_ranks():
+    (x,) = stacked(LOG_SOFTMAX, "bfloat16", CLASSES)
+    labels = some_labels(x, 6)
+    labels[:, :4] = [2, 3, 199, 200]
+    g = incoming_for(x, labels, True)
+    results = simulate_ranks("log_prob_from_logits", [x], g, CUTS, labels=labels, with_entropy=True)
+    values, gradients = zip(*results, strict=True)
+    value = np.hstack([sum(each[:, :-1] for each in values), values[0][:, -1:]])
+    check_log_probs([value, np.hstack(gradients)], x, labels, g, "native")
 
 
 @each_of_logits

@@ -99,6 +99,10 @@ void compare(const RowCase& c, cudaStream_t stream, bool captured) {
     for (pn_typed_tensor& each : call.outputs) move_tensor(each, size_of_dtype(each.dtype));
     move_tensor(call.labels, c.inputs.back().element_size);
     move(call.summaries, c.summaries.bytes);
+    const size_t of_parts = c.part_count() * sizeof(double);
+    double* gathered = const_cast<double*>(call.split.gathered);
+    move(call.split.own, of_parts), move(call.split.merged, PN_MOST_ROUNDS * of_parts);
+    move(gathered, call.split.ranks * of_parts), call.split.gathered = gathered;
 
     size_t bytes;
     require_success(pn_cuda_prepare_rows(&call, &bytes));

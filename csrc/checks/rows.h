@@ -31,9 +31,34 @@ struct RowCase {
     return results;
   }
 
-  // `run` takes a call. A backward pass with summaries needs a forward pass before it.
+  // Of one round of split rows.
+  size_t part_count() const {
+    return count_of(summaries.shape) / PN_SUMMARY_LENGTH * PN_PART_LENGTH;
+  }
+
+  // As if another rank held the same logits.
   template <class Run>
-  std::vector<double> results_of(Run run) const {
+  void run_rounds(pn_rows_call next, Run run) const {
+    std::fill_n(next.outputs, PN_MAX_CALLS, pn_typed_tensor{});
+    for (std::vector<double> gathered;; ++next.split.round) {
+      std::vector<double> own(part_count());
+      next.split.own = own.data(), next.split.gathered = gathered.data();
+      run(next);
+      if (std::all_of(own.begin(), own.end(), [](double each) { return each == 0; })) return;
+      require(next.split.round < PN_MOST_ROUNDS, "too many rounds");
+      gathered = own, gathered.insert(gathered.end(), own.begin(), own.end());
+    }
+  }
+
+  // `run_once` takes a call. A backward pass with summaries needs a forward pass before it.
+  template <class Run>
+  std::vector<double> results_of(Run run_once) const {
+    const auto run = [&](pn_rows_call next) {
+      std::vector<double> merged(PN_MOST_ROUNDS * part_count());
+      next.split.merged = merged.data();
+      if (next.split.ranks) run_rounds(next, run_once);
+      run_once(next);
+    };
     if (call.order == 1 && call.summaries) {
       const Array value(inputs[kG].shape, inputs[kG].element_size, 0);
       pn_rows_call forward = call;
@@ -136,6 +161,10 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   if (order < 2 && (round == 0 || generator.below(2))) {
     c.summaries = Array({full[0], full[2], PN_SUMMARY_LENGTH}, sizeof(double), 0);
     call.summaries = reinterpret_cast<double*>(c.summaries.data());
+    if (count_of(full) > 0 && generator.below(3) == 0) {
+      call.split.ranks = 2, call.split.all_classes = 2 * full[1];
+      call.split.first_class = generator.below(2) * full[1];
+    }
   }
   return c;
 }
