@@ -77,7 +77,7 @@ def bound(function: Callable[..., Any], *operands: Any) -> Callable[[], Any]:
 
 def threads() -> Iterator[Ratio]:
     large, small = (bound(pn.xlogy, *inputs(2**log2_size, "float64")) for log2_size in (20, 10))
-    yield Ratio("float64 xlogy, one thread / two", speed_up_of_two_threads(large), at_least=1.6)
+    yield Ratio("float64 xlogy", speed_up_of_two_threads(large), at_least=1.6)
     yield Ratio("the same on 2^10 elements", speed_up_of_two_threads(small))
 
 
@@ -95,7 +95,7 @@ def patterns() -> Iterator[Ratio]:
     seconds = measure({name: bound(pn.xlogy, *operands) for name, operands in cases.items()})
     plain = seconds.pop("plain")
     for name, each in seconds.items():
-        yield Ratio(f"xlogy with {name} / plain", each / plain, at_most=1.5)
+        yield Ratio(f"xlogy with {name}", each / plain, at_most=1.5)
 
     # About a fifth of these are subnormal, and as many have underflowed to 0.
     rng = np.random.default_rng(2)
@@ -105,7 +105,7 @@ def patterns() -> Iterator[Ratio]:
         for z in (logits, logits + rng.normal(size=logits.shape))
     ]
     seconds = measure({"plain": bound(pn.rel_entr, x, y), "tiny": bound(pn.rel_entr, *tiny)})
-    name = "rel_entr on softmaxes full of tiny and subnormal numbers / plain"
+    name = "rel_entr on softmaxes full of tiny and subnormal numbers"
     yield Ratio(name, seconds["tiny"] / seconds["plain"], at_most=2)
 
 
@@ -117,7 +117,7 @@ def overheads() -> Iterator[Ratio]:
     )
     add = seconds.pop("add")
     for name, each in seconds.items():
-        yield Ratio(f"one-element {name} / paddle.add", each / add, at_most=4)
+        yield Ratio(f"one-element {name}, beside paddle.add", each / add, at_most=4)
 
     x, y = (tensor(z, grad=True) for z in inputs(8))
     seconds = measure(
@@ -127,13 +127,13 @@ def overheads() -> Iterator[Ratio]:
         }
     )
     yield Ratio(
-        "8-element xlogy, forward and backward / stock",
+        "8-element xlogy, forward and backward, beside x * log(y)",
         seconds["ours"] / seconds["stock"],
         at_most=3,
     )
     with paddle.no_grad():
         seconds = measure({"ours": lambda: pn.xlogy(x, y), "stock": lambda: x * paddle.log(y)})
-    yield Ratio("the same under no_grad / stock", seconds["ours"] / seconds["stock"], at_most=2.5)
+    yield Ratio("the same under no_grad", seconds["ours"] / seconds["stock"], at_most=2.5)
 
 
 def growth() -> Iterator[Ratio]:
@@ -143,7 +143,7 @@ def growth() -> Iterator[Ratio]:
         "large": bound(pn.xlogy, *(np.tile(x, 10) for x in small)),
     }
     seconds = measure(calls, rounds=5)
-    yield Ratio("xlogy on 10^8 elements / on 10^7", seconds["large"] / seconds["small"])
+    yield Ratio("xlogy, from 10^7 elements to 10^8", seconds["large"] / seconds["small"])
 
 
 def portable() -> Iterator[Ratio]:
@@ -163,8 +163,8 @@ def portable() -> Iterator[Ratio]:
         peaks = {name: peak_in_operands(call, tensor(operands[0])) for name, call in calls.items()}
     for name, (time, memory) in aims.items():
         yield Ratio(
-            f"portable {name} / masked xlogy by hand",
+            f"`{name}`",
             seconds[name] / seconds["by hand"],
             at_most=time,
         )
-        yield Ratio(f"portable {name}, peak memory / an operand", peaks[name], at_most=memory)
+        yield Ratio(f"`{name}`", peaks[name], at_most=memory, is_of_memory=True)

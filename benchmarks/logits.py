@@ -112,16 +112,19 @@ def against_peers() -> Iterator[Race]:
 
 def threads() -> Iterator[Ratio]:
     speed_up = speed_up_of_two_threads(ours("KL", logits(VOCABULARY)))
-    yield Ratio("KL, one thread / two", speed_up, at_least=1.6)
+    yield Ratio("KL", speed_up, at_least=1.6)
 
 
-def growth_and_memory() -> Iterator[Ratio]:
+def growth() -> Iterator[Ratio]:
     shapes = {"base": (12, 20_000), "classes": (12, 200_000), "rows": (120, 20_000)}
     for path in ("native", "portable"):
         with pn.backend(path):
             seconds = measure({name: ours("KL", logits(each)) for name, each in shapes.items()}, 3)
         for name in ("classes", "rows"):
-            yield Ratio(f"{path} KL, ten times the {name} / base", seconds[name] / seconds["base"])
+            yield Ratio(f"{path} KL, ten times the {name}", seconds[name] / seconds["base"])
+
+
+def portable_memory() -> Iterator[Ratio]:
     operands = logits(VOCABULARY)
     for function in ("KL", WITH_LABEL):
         *fixed, x = (tensor(each) for each in operands[: OPERAND_COUNTS[function]])
@@ -132,4 +135,4 @@ def growth_and_memory() -> Iterator[Ratio]:
 
         with pn.backend("portable"):
             peak = peak_in_operands(both_ways, x)
-        yield Ratio(f"portable {function}, one gradient, peak memory / an operand", peak, at_most=4)
+        yield Ratio(f"{function}, one gradient", peak, at_most=4, is_of_memory=True)

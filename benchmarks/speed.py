@@ -11,7 +11,7 @@ from .timing import CORES, Ratio
 # isort: split
 import paddle_numerics as pn
 
-from . import elementwise, logits, report
+from . import elementwise, logits, report, split_classes
 from .elementwise import Race
 from .libraries import JAX, OURS, PEERS, STOCK, TORCH
 
@@ -21,8 +21,17 @@ RATIOS = {
     "threads": [elementwise.threads, logits.threads] * (len(CORES) > 1),
     "patterns": [elementwise.patterns],
     "overheads": [elementwise.overheads],
-    "portable": [elementwise.portable],
-    "growth": [elementwise.growth, logits.growth_and_memory],
+    "portable": [elementwise.portable, logits.portable_memory],
+    "growth": [elementwise.growth, logits.growth],
+}
+# What each table's cases are, and what its figure is.
+HEADINGS = {
+    "threads": ("two threads", "times as fast as one"),
+    "patterns": ("other operands", "time, as a multiple of that for plain ones"),
+    "overheads": ("small calls", "time, as a multiple of stock Paddle's"),
+    "portable": ("the portable path", "time, as a multiple of a masked xlogy by hand"),
+    "memory": ("the portable path", "peak memory, in operands"),
+    "growth": ("ten times the work", "time, as a multiple of that before"),
 }
 
 
@@ -40,9 +49,17 @@ def race_table(races: list[Race], *, with_aims: bool) -> str:
     )
 
 
-def ratio_table(ratios: list[Ratio], *, with_aims: bool) -> str:
+def ratio_table(heading: tuple[str, str], ratios: list[Ratio], *, with_aims: bool) -> str:
     rows = [[each.name, f"{each.value:.2f}", *[each.verdict()] * with_aims] for each in ratios]
-    return report.table(["one figure / another", "ratio", *["aim"] * with_aims], rows)
+    return report.table([*heading, *["aim"] * with_aims], rows)
+
+
+def ranks_table() -> str:
+    rows = [
+        [way, f"{seconds * 1e3:.1f}", f"{slices:.2f}"]
+        for way, (seconds, slices) in split_classes.figures(CORES).items()
+    ]
+    return report.table(["KL on two ranks, split", "ms", "peak memory, in slices"], rows)
 
 
 def plot(races: dict[str, list[Race]]) -> None:
@@ -78,16 +95,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--write", action="store_true", help="update the docs page and its plot")
-    choice.add_argument("--only", nargs="+", choices=[*RATIOS, *RACES], default=[*RATIOS, *RACES])
+    parts = [*RATIOS, *RACES, "ranks"]
+    choice.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
+    ratios: dict[str, list[Ratio]] = {name: [] for name in HEADINGS}
     with pn.backend("native"):
-        groups = [group for name in RATIOS if name in options.only for group in RATIOS[name]]
-        ratios = [each for group in tqdm(groups, "ourselves") for each in group()]
+        for name in tqdm([name for name in RATIOS if name in options.only], "ourselves"):
+            for each in (each for group in RATIOS[name] for each in group()):
+                ratios["memory" if each.is_of_memory else name].append(each)
         races = {name: list(tqdm(RACES[name](), name)) for name in RACES if name in options.only}
+    of_ranks = [ranks_table()] if "ranks" in options.only and len(CORES) > 1 else []
 
     def text(*, with_aims: bool) -> str:
-        tables = [race_table(each, with_aims=with_aims) for each in races.values()]
-        return "\n\n".join([report.machine(), *tables, ratio_table(ratios, with_aims=with_aims)])
+        tables = [race_table(each, with_aims=with_aims) for each in races.values()] + of_ranks
+        tables += [
+            ratio_table(HEADINGS[name], each, with_aims=with_aims)
+            for name, each in ratios.items()
+            if each
+        ]
+        return "\n\n".join([report.machine(), *tables])
 
     print(text(with_aims=True))
     if options.write:

@@ -30,6 +30,7 @@ class Ratio:
     value: float
     at_least: float | None = None
     at_most: float | None = None
+    is_of_memory: bool = False
 
     def verdict(self) -> str:
         if self.at_least is None and self.at_most is None:

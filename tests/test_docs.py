@@ -29,19 +29,6 @@ def test_examples(script):
     assert run(script).stdout
 
 
-def test_the_recipes_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
-    names = {}
-    for block in blocks:
-        exec(block, names)
-        if "loss =" in block:
-            assert all(
-                paddle.isfinite(x).all()
-                for x in (names["loss"], *paddle.grad(names["loss"], names["logits"]))
-            )
-    assert len(blocks) > 4
-
-
 def test_the_readmes_have_the_same_code_and_it_gives_what_they_say():
     def first_code(page):
         return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]

@@ -10,6 +10,8 @@
 // ranks, after pn_row_parts has run their rounds. Neither is part of the saved format.
 #pragma once
 
+#include <utility>
+
 #include "paddle/rows.h"
 
 namespace pn {
@@ -128,11 +130,16 @@ class Logits {
     set_output(context, 0, launch.value(summaries_of(context, launch)));
   }
 
+  // From the backward rounds of a split log_softmax, which a hook runs, to the kernel that follows.
+  // The kernel's own input may be an older copy, made by saved_tensors_hooks or by recompute.
+  static inline thread_local Tensor handed_over;
+
   static void parts(Context* context) {
     RowLaunch launch = launch_of(context);
     const Tensor* const g = split_of(context)[kOrder] ? &context->InputAt(kIncoming) : nullptr;
     set_output(context, 0,
                launch.parts(summaries_of(context, launch), context->InputAt(kGathered), g));
+    if (g) handed_over = context->InputAt(kSummary);
   }
 
   static void forward_in_graph(Context* context) {
@@ -144,8 +151,12 @@ class Logits {
 
   static void backward(Context* context) {
     require_inputs(context, 5);
-    const auto results = launch_of(context).gradients(context->InputAt(kIncoming), wanted(context),
-                                                      context->InputAt(kSummary));
+    RowLaunch launch = launch_of(context);
+    const bool has_had_rounds =
+        !split_of(context).empty() && context->AttrAt<Options>(0)[kFunction] == PN_OP_log_softmax;
+    const Tensor summaries =
+        has_had_rounds ? std::exchange(handed_over, {}) : context->InputAt(kSummary);
+    const auto results = launch.gradients(context->InputAt(kIncoming), wanted(context), summaries);
     for (int i = 0; i < 2; ++i) set_output(context, i, results[i]);
   }
 

@@ -1,15 +1,10 @@
 """Requires that training leaks nothing, and that a loss which is kept holds no operand."""
 
-import os
-
 import paddle
 
 import paddle_numerics as pn
 
-
-def resident():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+from ..peak_memory import resident
 
 
 def growth(step, count):

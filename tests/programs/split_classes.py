@@ -18,6 +18,8 @@ from ..dense_rows import dense_pairs, truth
 from ..label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
 from ..logit_table import LOGIT_ROWS, LOGIT_TABLE, stacked
 from ..modes import dynamic
+from ..peak_memory import peak_of
+from ..recipes import recipes
 
 dist.init_parallel_env()
 GROUP, RANK, RANKS = dist.get_group(0), dist.get_rank(), dist.get_world_size()
@@ -138,6 +140,23 @@ def hooks_and_a_second_backward_pass():
     np.testing.assert_allclose(numpy(own.grad), mine(expected, cuts), 1e-4, 1e-5)
 
 
+def saved_tensors_that_are_put_away(op):
+    def packed(*operands):
+        with paddle.autograd.saved_tensors_hooks(lambda x: x.numpy(), paddle.to_tensor):
+            return op(*operands, group=GROUP)
+
+    def recomputed(*operands):
+        function = functools.partial(op, group=GROUP)
+        return recompute(
+            lambda *x: function(*x), *operands, use_reentrant=False, preserve_rng_state=False
+        )
+
+    operands = op.ordinary("float32", (3, 12))
+    g = op.incoming(operands)
+    for function in (packed, recomputed):
+        op.check(whole_results(function, operands, g, uneven(12), op.reduces), operands, g, PATH)
+
+
 def ranks_that_differ_in_their_path():
     with pn.backend("portable" if RANK == 1 else "native"):
         operands = KL.ordinary("float32", (3, 12))
@@ -220,6 +239,22 @@ def training_behind_a_layer_that_is_split_by_columns():
         np.testing.assert_allclose(found, expected, 1e-5, 1e-6)
 
 
+def the_recipe():
+    teacher, student = KL.ordinary("bfloat16", (4, 600))
+    tokens, cuts, g = np.array([0, 130, 599, 7]), uneven(600), np.ones(4, "f4")
+
+    def recipe(student):
+        return recipes.tensor_parallel(
+            tensor(mine(teacher, cuts)), student, tensor(tokens), 0.7, GROUP
+        )
+
+    value, gradient = whole_results(recipe, [student], g, cuts)
+    soft, _, slope = truth(KL.name, [teacher, student], g[:, None], 0.7)
+    logs, hard_slope = truth("log_softmax", [student], np.eye(600)[tokens])
+    np.testing.assert_allclose(value, 0.49 * soft[:, 0] - logs[range(4), tokens], 1e-5)
+    np.testing.assert_allclose(gradient.astype("f8"), 0.49 * slope - hard_slope, 0, 2**-7)
+
+
 def traffic():
     def bytes_sent(op, classes):
         sizes, all_gather = [], dist.stream.all_gather
@@ -238,11 +273,6 @@ def traffic():
         assert 0 < bytes_sent(op, 1000) == bytes_sent(op, 8000) < 4 * 256
 
 
-def status(name):
-    with open("/proc/self/status") as file:
-        return next(int(line.split()[1]) * 1024 for line in file if line.startswith(name))
-
-
 def peak_memory():
     p, q = (paddle.randn([128, 80_000]) for _ in range(2))
     q.stop_gradient, label = False, paddle.arange(128)
@@ -251,16 +281,14 @@ def peak_memory():
         lambda: sum(pn.log_prob_from_logits(q, label, return_entropy=True, group=GROUP)),
     ]:
         q.clear_gradient(False)
-        with open("/proc/self/clear_refs", "w") as file:
-            file.write("5")
-        before = status("VmRSS")
-        call().sum().backward()
-        assert 0.9 <= (slices := (status("VmHWM") - before) / (4 * p.size)) <= 1.25, slices
+        peak = peak_of(lambda call=call: call().sum().backward())
+        assert 0.9 <= peak / (4 * p.size) <= 1.25, peak
 
 
 for op in LOGIT_TABLE:
     hard_rows(op)
     odd_slices(op)
+    saved_tensors_that_are_put_away(op)
 a_tiny_divergence()
 a_broadcast_teacher()
 labels()
@@ -268,6 +296,7 @@ hooks_and_a_second_backward_pass()
 ranks_that_differ_in_their_path()
 refusals()
 training_behind_a_layer_that_is_split_by_columns()
+the_recipe()
 traffic()
 if PATH == "native":
     peak_memory()
