@@ -2,11 +2,16 @@
 
 import ctypes
 import re
+import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_HEADER = (Path(__file__).resolve().parent.parent / "csrc/pn_kernels.h").read_text()
+_ROOT = Path(__file__).resolve().parent.parent
+# Not imported, as the package needs Paddle.
+_DECLARATIONS = runpy.run_path(str(_ROOT / "src/paddle_numerics/_declarations.py"))
+OPERAND_COUNTS, EXACT = _DECLARATIONS["OPERAND_COUNTS"], _DECLARATIONS["EXACT"]
+_HEADER = (_ROOT / "csrc/pn_kernels.h").read_text()
 OPERATORS = re.findall(r"X\((\w+), \w+, \d, PN_", _HEADER)
 ROW_OPERATORS = re.findall(r"X\((\w+), \d\)", _HEADER)
 SUMMARY_LENGTH, PART_LENGTH, MOST_ROUNDS = (

@@ -21,11 +21,9 @@ import jax.numpy as jnp
 import jax.scipy.special
 import torch
 
-from .c_interface import GRAD_X, OPERATORS, VALUE, Library, Memory
+from .c_interface import EXACT, GRAD_X, OPERAND_COUNTS, OPERATORS, VALUE, Library, Memory
 
 DTYPES = ("float16", "bfloat16", "float32", "float64")
-ONE_OPERAND = ("entr", "signbit", "spacing", "expm1mx")
-EXACT = ("signbit", "nextafter", "spacing", "ulp_distance")
 RESULT_DTYPES = {"signbit": torch.bool, "ulp_distance": torch.int64}
 ROUNDS, CALLS_PER_TURN = 7, 20
 LEVEL = 0.95  # of a compiled peer's speed
@@ -57,7 +55,7 @@ def cases(dtype: torch.dtype, side: int, device: str) -> Iterator[Case]:
     x, y, g = uniform(), uniform(), uniform() - 0.5
     x[torch.rand(x.shape, device=device) < 0.1] = 0
     for name in OPERATORS:
-        operands = [x] if name in ONE_OPERAND else [x, y]
+        operands = [x, y][: OPERAND_COUNTS[name]]
         is_light = dtype.itemsize > 2 or name in ("xlogy", "nextafter", "signbit")
         yield Case(name, "plain", operands, 0.9 if is_light else 0.7)
         if name not in EXACT:

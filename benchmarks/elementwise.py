@@ -10,6 +10,7 @@ import scipy.special
 import torch
 
 import paddle_numerics as pn
+from paddle_numerics._declarations import OPERAND_COUNTS
 from tests.arrays import tensor
 
 from .libraries import OURS, PEERS, STOCK, TORCH
@@ -50,7 +51,7 @@ def with_backward(function: Callable[..., Any], operands: list[np.ndarray]) -> C
 def against_peers() -> Iterator[Race]:
     for function, dtype, log2_size, aim in CASES:
         operands = inputs(2**log2_size, dtype)
-        arity = 1 if function in ("entr", "signbit") else 2
+        arity = OPERAND_COUNTS[function]
         calls = {each.name: each.bind(function, operands[:arity]) for each in (OURS, STOCK, *PEERS)}
         calls["paddle.add"] = STOCK.bind("add", operands)
         name = f"{function} {dtype}" + f", 2^{log2_size}" * (log2_size != 20)
@@ -155,8 +156,7 @@ def portable() -> Iterator[Ratio]:
     aims = {"xlogy": (2.25, 12), "entr": (1.75, 10), "rel_entr": (4, 16), "kl_div": (5, 16)}
     operands = inputs(2**21)
     calls = {
-        name: with_backward(getattr(pn, name), operands[: 1 if name == "entr" else 2])
-        for name in aims
+        name: with_backward(getattr(pn, name), operands[: OPERAND_COUNTS[name]]) for name in aims
     }
     with pn.backend("portable"):
         seconds = measure(calls | {"by hand": with_backward(by_hand, operands)}, rounds=9)

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from paddle_numerics._declarations import RELATIVE_BOUNDS
 from tests import dense_rows
 from tests.arrays import array, finfo
-from tests.logit_table import LOGIT_ROWS, RELATIVE_BOUNDS, hard_pairs, relative_error
+from tests.logit_table import LOGIT_ROWS, hard_pairs, relative_error
 
 from . import report
 from .libraries import JAX, OURS, PORTABLE, TORCH, on_portable

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import paddle_numerics as pn
+from paddle_numerics._declarations import FUNCTIONS
 
 from . import gpu_habits
-from .logit_table import FUNCTION_NAMES
 
 # Otherwise SOT runs a graph of fewer than ten operators in dynamic mode.
 os.environ["MIN_GRAPH_SIZE"] = "0"
@@ -67,7 +67,7 @@ def _gpu_habits(request, monkeypatch):
     level = request.config.getoption("gpu_habits")
     if level and level != "O0":
         # Around our calls and the backward passes, but not the tests' own arithmetic.
-        calls = [(pn, name) for name in FUNCTION_NAMES] + [(paddle.Tensor, "backward")]
+        calls = [(pn, name) for name in FUNCTIONS] + [(paddle.Tensor, "backward")]
         for owner, name in calls:
             wrapped = gpu_habits.autocast(level)(getattr(owner, name))
             monkeypatch.setattr(owner, name, paddle.jit.not_to_static(wrapped))

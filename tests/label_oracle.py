@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from .logit_table import LOGIT_ROWS, RELATIVE_BOUNDS, relative_error
+from paddle_numerics._declarations import RELATIVE_BOUNDS
+
+from .logit_table import LOGIT_ROWS, relative_error
 
 LOG_SOFTMAX, ENTROPY = LOGIT_ROWS["log_softmax"], LOGIT_ROWS["entropy_from_logits"]
 

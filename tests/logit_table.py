@@ -8,25 +8,16 @@ import numpy as np
 import pytest
 
 import paddle_numerics as pn
+from paddle_numerics._declarations import OPERAND_COUNTS, RELATIVE_BOUNDS
 
 from . import logit_oracles
 from .arrays import HALVES, array, finfo, numpy
-from .table import TABLE
-
-RELATIVE_BOUNDS = {
-    ("native", "float32"): 1e-5,
-    ("native", "float64"): 1e-13,
-    ("portable", "float32"): 1e-4,
-    ("portable", "float64"): 1e-12,
-}
 
 
 @dataclasses.dataclass(frozen=True)
 class LogitRow:
     name: str
-    parameters: tuple[str, ...]
     formula: Callable  # given paddle, in its own operators; it keeps the class axis
-    since: str = "0.2.0"
 
     def __call__(self, *operands, axis=-1, **options):
         """It keeps the class axis, unless told otherwise."""
@@ -38,7 +29,7 @@ class LogitRow:
 
     @property
     def arity(self):
-        return len(self.parameters)
+        return OPERAND_COUNTS[self.name]
 
     @property
     def reduces(self):
@@ -203,20 +194,21 @@ def _kl(m, p, q):
     return _mean(m, _log_softmax(m, p), _log_softmax(m, p) - _log_softmax(m, q))
 
 
-def _js(m, p, q):
-    mixture = m.log(m.exp(_log_softmax(m, p)) + m.exp(_log_softmax(m, q)))
-    return (_kl(m, p, mixture) + _kl(m, q, mixture)) * 0.5
+def _js(m, p, q, weight=0.5):
+    # A Python number would be rounded to float32.
+    w, rest = (m.full([], each, p.dtype) for each in (weight, 1 - weight))
+    mixture = m.log(w * m.exp(_log_softmax(m, p)) + rest * m.exp(_log_softmax(m, q)))
+    return w * _kl(m, p, mixture) + rest * _kl(m, q, mixture)
 
 
+# The one with labels has a file of its own.
 LOGIT_TABLE = [
-    LogitRow("log_softmax", ("x",), _log_softmax),
-    LogitRow("entropy_from_logits", ("x",), _entropy),
-    LogitRow("kl_from_logits", ("p", "q"), _kl),
-    LogitRow("js_from_logits", ("p", "q"), _js),
+    LogitRow("log_softmax", _log_softmax),
+    LogitRow("entropy_from_logits", _entropy),
+    LogitRow("kl_from_logits", _kl),
+    LogitRow("js_from_logits", _js),
 ]
 LOGIT_ROWS = {row.name: row for row in LOGIT_TABLE}
-# The one with labels has a file of its own.
-FUNCTION_NAMES = [*(row.name for row in (*TABLE, *LOGIT_TABLE)), "log_prob_from_logits"]
 
 each_of_logits = pytest.mark.parametrize("op", LOGIT_TABLE, ids=str)
 each_divergence = pytest.mark.parametrize("op", [r for r in LOGIT_TABLE if r.arity == 2], ids=str)

@@ -25,13 +25,15 @@ def static(function, operands, gradient=None, wanted=None):
         with paddle.static.program_guard(paddle.static.Program()):
             inputs = [
                 paddle.static.data(name, [None if n > 1 else n for n in x.shape], x.dtype.name)
-                for name, x in zip(feed, arrays, strict=True)
+                for name, x in zip(feed, operands, strict=False)
             ]
-            for x in inputs[: len(operands)]:
+            for x in inputs:
                 x.stop_gradient = gradient is None
-            results = [function(*inputs[: len(operands)])]
+            results = [function(*inputs)]
             if gradient is not None:
-                results += paddle.static.gradients(results, inputs[:-1][:wanted], inputs[-1:])
+                # Paddle 3.2 wants the same extents to be unknown as in the result.
+                g = paddle.static.data([*feed][-1], results[0].shape, gradient.dtype.name)
+                results += paddle.static.gradients(results, inputs[:wanted], [g])
             fetched = paddle.static.Executor().run(feed=feed, fetch_list=results)
     finally:
         paddle.disable_static()

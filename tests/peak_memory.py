@@ -1,6 +1,9 @@
 """Memory as Linux sees it, since our results do not all come from Paddle's allocator."""
 
+import gc
 from pathlib import Path
+
+import paddle
 
 
 def _status(name):
@@ -18,3 +21,9 @@ def peak_of(call):
     before = resident()
     call()
     return _status("VmHWM") - before
+
+
+def held_bytes():
+    """What Paddle's allocator has given out."""
+    gc.collect()
+    return paddle.base.core.host_memory_stat_current_value("Allocated", 0)

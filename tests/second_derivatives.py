@@ -3,8 +3,9 @@
 import mpmath
 import numpy as np
 
+from paddle_numerics._declarations import RELATIVE_BOUNDS
+
 from .arrays import array
-from .logit_table import RELATIVE_BOUNDS
 
 
 def second_order_rows(op, dtype):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import paddle_numerics as pn
+from paddle_numerics._declarations import ELEMENTWISE, HALF_TYPE_BOUND, Elementwise
 
 from . import oracles
 from .arrays import (
@@ -27,20 +28,19 @@ from .arrays import (
 
 @dataclasses.dataclass(frozen=True)
 class Row:
+    """It also has the attributes of the function's declaration."""
+
     name: str
-    parameters: tuple[str, ...]
     oracle: Callable
-    # The largest errors in ULP, native and portable. An operator without them is exact.
-    bounds: tuple[float, float] | None = None
     derivatives: Callable | None = None
     # The definition inside the domain, given a module with log and so on: mpmath, or paddle.
     formula: Callable | None = None
     cancelling_slope: float = 0  # d/dx is this number plus a term that may cancel it
-    other_dtypes: tuple[str, ...] = INTEGERS
-    portable_in_graphs: bool = True
-    exports_to_onnx: bool = True
-    takes_complex: bool = False
-    since: str = "0.1.0"  # the first release whose saved model holds it
+
+    def __getattr__(self, attribute):
+        if attribute not in Elementwise._fields:
+            raise AttributeError(attribute)
+        return getattr(ELEMENTWISE[self.name], attribute)
 
     def __call__(self, *operands, **options):
         return getattr(pn, self.name)(*operands, **options)
@@ -52,8 +52,13 @@ class Row:
     def arity(self):
         return len(self.parameters)
 
+    @property
+    def other_dtypes(self):
+        complexes = ("complex64", "complex128") * self.takes_complex
+        return INTEGERS * self.takes_integers + FLOAT8S * self.takes_float8 + complexes
+
     def bound(self, dtype, path):
-        return 0.51 if dtype in HALVES else self.bounds[path == "portable"]
+        return HALF_TYPE_BOUND if dtype in HALVES else self.bounds[path == "portable"]
 
     def check(self, result, operands, path):
         """Hold a result against the oracle, for operands of the result's dtype."""
@@ -112,70 +117,27 @@ def _times_log(offset):
 
 
 TABLE = [
-    Row(
-        "xlogy",
-        ("x", "other"),
-        oracles.xlogy,
-        (0.8, 3),
-        _times_log(0),
-        lambda m, x, y: x * m.log(y),
-        takes_complex=True,
-    ),
-    Row(
-        "xlog1py",
-        ("x", "other"),
-        oracles.xlog1py,
-        (0.8, 3),
-        _times_log(1),
-        lambda m, x, y: x * m.log(1 + y),
-        takes_complex=True,
-    ),
-    Row(
-        "entr",
-        ("x",),
-        oracles.entr,
-        (0.8, 3),
-        oracles.entr_derivatives,
-        lambda m, x: -x * m.log(x),
-        1,
-    ),
+    Row("xlogy", oracles.xlogy, _times_log(0), lambda m, x, y: x * m.log(y)),
+    Row("xlog1py", oracles.xlog1py, _times_log(1), lambda m, x, y: x * m.log(1 + y)),
+    Row("entr", oracles.entr, oracles.entr_derivatives, lambda m, x: -x * m.log(x), 1),
     Row(
         "rel_entr",
-        ("x", "y"),
         oracles.rel_entr,
-        (0.85, 8),
         oracles.rel_entr_derivatives,
         lambda m, x, y: x * (m.log(x) - m.log(y)),
         1,
     ),
     Row(
         "kl_div",
-        ("x", "y"),
         oracles.kl_div,
-        (4, 16),
         oracles.kl_div_derivatives,
         lambda m, x, y: x * (m.log(x) - m.log(y)) - x + y,
     ),
-    Row("signbit", ("x",), oracles.signbit, other_dtypes=INTEGERS + FLOAT8S),
-    Row("nextafter", ("x", "y"), oracles.nextafter, other_dtypes=FLOAT8S, exports_to_onnx=False),
-    Row("spacing", ("x",), oracles.spacing, other_dtypes=(), exports_to_onnx=False),
-    Row(
-        "ulp_distance",
-        ("x", "y"),
-        oracles.ulp_distance,
-        other_dtypes=(),
-        portable_in_graphs=False,
-        exports_to_onnx=False,
-    ),
-    Row(
-        "expm1mx",
-        ("x",),
-        oracles.expm1mx,
-        (2, 8),
-        oracles.expm1mx_derivatives,
-        lambda m, x: m.exp(x) - 1 - x,
-        since="0.2.0",
-    ),
+    Row("signbit", oracles.signbit),
+    Row("nextafter", oracles.nextafter),
+    Row("spacing", oracles.spacing),
+    Row("ulp_distance", oracles.ulp_distance),
+    Row("expm1mx", oracles.expm1mx, oracles.expm1mx_derivatives, lambda m, x: m.exp(x) - 1 - x),
 ]
 ROWS = {row.name: row for row in TABLE}
 

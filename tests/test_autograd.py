@@ -6,9 +6,11 @@ import pytest
 from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
+from paddle_numerics._compat import stack
 
 from .arrays import assert_close, tensor, wide
 from .modes import dynamic, dynamic_and_static
+from .peak_memory import held_bytes
 from .processes import run, run_code
 from .table import each_differentiable
 
@@ -18,7 +20,7 @@ each_backend = pytest.mark.parametrize("backend", ["native", "portable"])
 @each_backend
 @pytest.mark.parametrize("seeds", [300, pytest.param(2500, marks=pytest.mark.slow)])
 def test_random_sequences_agree_with_stock_operators(backend, seeds):
-    run("-m", "tests.programs.autograd_sequences", backend, seeds)
+    run("-m", "tests.programs.autograd_sequences", seeds, PADDLE_NUMERICS_BACKEND=backend)
 
 
 @pytest.mark.parametrize("backend", ["native", pytest.param("portable", marks=pytest.mark.slow)])
@@ -140,3 +142,98 @@ def test_a_second_derivative_in_range_is_right(path):
         return paddle.grad(pn.xlogy(1, paddle.exp(z)), z, create_graph=True)[0]
 
     assert abs(dynamic(slope, [np.float32([-45])], np.float32([1]))[1]) < 1e-6
+
+
+def test_a_penalty_on_empty_operands(path):
+    run_code(f"""
+    from tests.logit_table import LOGIT_TABLE
+    from tests.table import TABLE
+
+    for op in (each for each in (*TABLE, *LOGIT_TABLE) if each.formula):
+        for shapes in [([0, 4], [0, 4]), ([4], [0, 4]), ([2, 0, 4], [1, 4])]:
+            operands = [paddle.ones(shape) for shape in shapes[: op.arity]]
+            if all(x.size for x in operands):
+                continue
+            for x in operands:
+                x.stop_gradient = False
+            with pn.backend("{path}"):
+                result = op(*operands)
+            firsts = paddle.grad((result * result).sum(), operands, create_graph=True)
+            sum((g * g).sum() for g in firsts).backward()
+            for x, first in zip(operands, firsts):
+                assert first.shape == x.shape and not first.numpy().any(), (op, shapes)
+                assert x.grad.shape == x.shape and not x.grad.numpy().any(), (op, shapes)
+    """)
+
+
+@pytest.mark.parametrize("change", ["freeze", "freeze an inner one", "detach_"])
+def test_the_history_of_the_forward_pass_counts(change, path):
+    x, leaf = (tensor(np.float64([each]), grad=True) for each in (2, 4))
+    y = leaf if change == "freeze" else leaf * 1
+    result = pn.xlogy(x, y)
+    if change == "detach_":
+        y.detach_()
+    else:
+        y.stop_gradient = True
+    (first,) = paddle.grad(result, x, create_graph=True)
+    assert y.stop_gradient
+    y.stop_gradient = change == "detach_"
+    first.backward()
+    assert leaf.grad.tolist() == [0.25]
+
+
+@pytest.mark.parametrize("function", [pn.entr, pn.log_softmax])
+def test_a_result_added_to_its_operand_is_freed(function, path):
+    x = tensor(np.ones(1000), grad=True)
+
+    def step():
+        h = x * 2
+        h.add_(function(h))
+
+    step()
+    before = held_bytes()
+    step()
+    assert held_bytes() == before
+
+
+@pytest.mark.parametrize(("default", "other"), [("auto", "portable"), ("portable", "native")])
+def test_the_first_block_of_a_process_is_inside_recompute(default, other):
+    code = f"""
+    from paddle.distributed.fleet.utils import recompute
+
+    def function(x):
+        before = pn.xlogy(x, x)
+        with pn.backend("{other}"):
+            return before + 3 * pn.entr(x)
+
+    x = paddle.to_tensor([2.0], "float64", stop_gradient=False)
+    loss = recompute(function, x, use_reentrant=False, preserve_rng_state=False)
+    with pn.backend("{other}"):
+        loss.backward()
+    np.testing.assert_allclose(x.grad.numpy(), -2 * (np.log(2) + 1), 1e-14)
+    """
+    run_code(code, PADDLE_NUMERICS_BACKEND=default)
+
+
+def test_the_gradient_of_a_jvp_is_a_third_pass(path):
+    x, g = (tensor(np.float64([each]), grad=True) for each in (2, 1))
+    (vjp,) = paddle.grad(pn.entr(x), x, g, create_graph=True)
+    (jvp,) = paddle.grad(vjp, g, create_graph=True)
+    assert_close(jvp, -1 - np.log(wide([2])), 4)
+    if path == "portable":
+        assert paddle.grad(jvp, x)[0].tolist() == [-0.5]
+    else:
+        with pytest.raises(NotImplementedError, match="allow two backward passes"):
+            paddle.grad(jvp, x)
+
+
+def test_create_graph_keeps_the_graph():
+    """Paddle's `backward` takes it from the release after 3.3 on."""
+
+    def hook():
+        return stack.is_last_backward()
+
+    def backward(retain_graph=False, create_graph=False):
+        return hook()
+
+    assert [backward(), backward(True), backward(False, True)] == [True, False, False]

@@ -2,18 +2,22 @@
 
 import pytest
 
-from paddle_numerics._check import bounds
+import paddle_numerics as pn
+from paddle_numerics._declarations import ELEMENTWISE, FUNCTIONS, OF_LOGITS
 
-from .logit_table import FUNCTION_NAMES, RELATIVE_BOUNDS
+from .logit_table import LOGIT_ROWS
 from .processes import run
-from .table import TABLE
+from .table import ROWS
 
 
-def test_it_holds_every_function_to_the_bounds_of_the_tests():
-    assert set(bounds.FUNCTIONS) == set(FUNCTION_NAMES)
-    assert {row.name: (row.arity, *row.bounds) for row in TABLE if row.bounds} == bounds.ELEMENTWISE
-    for (path, dtype), bound in RELATIVE_BOUNDS.items():
-        assert bounds.RELATIVE[dtype][path == "portable"] == bound
+def test_every_function_is_declared_and_has_an_oracle():
+    assert set(FUNCTIONS) == {name.rstrip("_") for name in pn.__all__} - {
+        "backend",
+        "install",
+        "uninstall",
+    }
+    assert set(ROWS) == set(ELEMENTWISE)
+    assert {*LOGIT_ROWS, "log_prob_from_logits"} == set(OF_LOGITS)
 
 
 @pytest.mark.slow
@@ -21,7 +25,7 @@ def test_it_passes_with_only_our_own_dependencies(tmp_path):
     blocked = "import sys; sys.modules.update(dict.fromkeys(['mpmath', 'scipy', 'ml_dtypes']))"
     (tmp_path / "sitecustomize.py").write_text(blocked)
     output = run("-m", "paddle_numerics", "check", python_path=tmp_path).stdout
-    assert output.count(" ok ") == 2 * len(bounds.FUNCTIONS)
+    assert output.count(" ok ") == 2 * len(FUNCTIONS)
 
 
 SABOTAGE = """

@@ -30,10 +30,14 @@ def test_paddles_route_is_not_taken(op, grad, monkeypatch):
 
 
 @each_operator
-def test_tensors_of_another_layout_take_paddles_route(op, monkeypatch):
+@pytest.mark.parametrize("other", ["layout", "release"])
+def test_another_paddle_takes_its_own_route(op, other, monkeypatch):
     calls, run = [], private.run_operator
     monkeypatch.setattr(private, "run_operator", lambda *each: calls.append(each) or run(*each))
-    monkeypatch.setattr(direct, "_HEADER", direct._HEADER + 8)
+    if other == "layout":
+        monkeypatch.setattr(direct, "_HEADER", direct._HEADER + 8)
+    else:
+        monkeypatch.setattr(paddle.version, "commit", "0" * 40)
     monkeypatch.setattr(direct, "_kernel", direct._kernel.__wrapped__)
     operands = op.ordinary("float32", (3,))
     op.check(op(*map(tensor, operands)), operands, "native")

@@ -59,7 +59,7 @@ def test_a_name_together_with_its_alias(op):
 
 @each_operator
 def test_dtypes_that_are_not_taken(op, path):
-    taken = op.other_dtypes + ("complex64", "complex128") * op.takes_complex
+    taken = op.other_dtypes
     for dtype in {*INTEGERS, *FLOAT8S, "complex64", "complex128"} - set(taken):
         with pytest.raises(TypeError, match=rf"{op.name}\(\): 'x' has dtype {dtype};.*float64"):
             op(*[tensor([1], dtype)] * op.arity)

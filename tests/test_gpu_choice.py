@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from paddle_numerics._check import bounds
+from paddle_numerics._check import report
+from paddle_numerics._declarations import FUNCTIONS
 from paddle_numerics._native import cache, cuda_build, gpus
 
 from .stand_in.machines import Machine, outcome
@@ -252,9 +253,9 @@ def test_an_nvcc_that_is_newer_than_the_driver_is_refused_at_once(source):
 
 
 def test_on_our_kernels_check_adds_the_streams():
-    of_kernels = set(bounds.functions_of("native", "gpu:0"))
-    assert of_kernels ^ set(bounds.FUNCTIONS) == set(bounds.OF_STREAMS)
-    assert bounds.functions_of("portable", "gpu:0") == bounds.FUNCTIONS
+    of_kernels = set(report.functions_of("native", "gpu:0"))
+    assert of_kernels ^ set(FUNCTIONS) == set(report.OF_STREAMS)
+    assert report.functions_of("portable", "gpu:0") == tuple(FUNCTIONS)
 
 
 @pytest.mark.parametrize(

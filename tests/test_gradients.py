@@ -211,7 +211,7 @@ def test_third_order_raises_on_the_native_path(op, dtype, native):
 def test_third_order_through_the_incoming_gradient_raises(native):
     y, weight = tensor([0.5], "float64", grad=True), tensor([2.0], "float64", grad=True)
     second = differentiate(pn.xlogy(3, y) * weight + paddle.exp(y * weight), [y, y])
-    with pytest.raises(NotImplementedError, match="up to the second order"):
+    with pytest.raises(NotImplementedError, match="allow two backward passes"):
         paddle.grad(second, weight)
 
 
@@ -220,7 +220,7 @@ def test_third_order_toward_what_only_a_gradient_depends_on_raises(toward, nativ
     y, incoming, weight = (tensor([value], "float64", grad=True) for value in (0.5, 2, 3))
     (first,) = paddle.grad(pn.xlogy(3, y), y, incoming, create_graph=True)
     second = differentiate(first * weight + paddle.exp(y * weight * incoming), [y])
-    with pytest.raises(NotImplementedError, match="up to the second order"):
+    with pytest.raises(NotImplementedError, match="allow two backward passes"):
         paddle.grad(second, {"incoming": incoming, "weight": weight}[toward])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import paddle_numerics as pn
+from paddle_numerics._declarations import FUNCTIONS
 
 from . import oracles
 from .arrays import (
@@ -21,14 +22,13 @@ from .arrays import (
     special_values,
     tensor,
 )
-from .logit_table import FUNCTION_NAMES
 from .modes import dynamic, each_mode, static
 from .table import each_float, each_operator, rows
 
 
 def test_the_table_has_every_operator():
     others = {"backend", "install", "uninstall", "xlogy_", "nextafter_"}
-    assert set(FUNCTION_NAMES) == set(pn.__all__) - others
+    assert set(FUNCTIONS) == set(pn.__all__) - others
 
 
 @each_operator

@@ -34,9 +34,9 @@ constexpr bool kOffersShortcut<Op, PN_GRAD_Y, decltype(void(Op::shortcut_grad_y(
     true;
 
 template <class Op, class = void>
-constexpr bool kHasUnwatchedProduct = false;
+constexpr bool kOpLeavesProductUnchecked = false;
 template <class Op>
-constexpr bool kHasUnwatchedProduct<Op, std::enable_if_t<Op::kProductIsUnwatched>> = true;
+constexpr bool kOpLeavesProductUnchecked<Op, std::enable_if_t<Op::kLeavesProductUnchecked>> = true;
 
 template <class Op>
 constexpr int kOperandsOf = 0;
@@ -56,7 +56,8 @@ struct ArithmeticKernel {
   static constexpr int kInputs = kPart == PN_VALUE ? 2 : kPart <= PN_GRAD_Y ? 3 : 5;
   static constexpr bool kArithmetic = true;
   static constexpr bool kHasShortcut = kOffersShortcut<Op, kPart>;
-  static constexpr bool kProductIsUnwatched = kHasUnwatchedProduct<Op> && kPart != PN_GRAD_Y;
+  static constexpr bool kLeavesProductUnchecked =
+      kOpLeavesProductUnchecked<Op> && kPart != PN_GRAD_Y;
 
   template <class T>
   static PN_FUNCTION Shortcut<T> shortcut(T x, T y, [[maybe_unused]] T g) {

@@ -234,7 +234,7 @@ bool PN_FIND_LOOPS(const pn_call& call, Loops& loops) {
         if constexpr (std::is_same_v<F, WideFormat> || K::kInputs > 2) {
           loops.steps.wide_shortcut = run_shortcut<K, WideFormat>;
         }
-        loops.steps.watches_flags = K::kProductIsUnwatched;
+        loops.steps.watches_flags = K::kLeavesProductUnchecked;
       }
       loops.add_each = add_each<Wide<F>>;
       loops.add_all = add_all<Wide<F>>;

@@ -61,7 +61,7 @@ template <class Op, int kPart, class T, int kOperands,
 PN_FUNCTION std::enable_if_t<K::kHasShortcut && kPart != PN_GRAD_Y, Attempt<T>> attempt(
     ArithmeticKernel<Op, kPart, T, kOperands>, T x, T y, T g) {
   const Shortcut<T> shortcut = K::shortcut(x, y, g);
-  const bool is_sound = any(!K::kProductIsUnwatched, is_ordinary(magnitude(shortcut.value)),
+  const bool is_sound = any(!K::kLeavesProductUnchecked, is_ordinary(magnitude(shortcut.value)),
                             (kPart == PN_VALUE ? x : g) == 0);
   return {shortcut.value,
           all(is_sound, are_ordinary<FormatOf<T>>(shortcut.lowest, shortcut.highest))};

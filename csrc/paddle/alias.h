@@ -51,8 +51,8 @@ struct Alias {
     const int first = int(context->AllMutableInput()->size()) - kCount;
     if (first > 0 && has_arrived(context->InputAt(0))) {
       PN_THROW(Unimplemented,
-               "The native operators of paddle_numerics have gradients up to the second order. For "
-               "a higher one, call them under `with paddle_numerics.backend('portable'):`.");
+               "The native operators of paddle_numerics allow two backward passes. For "
+               "a third, call them under `with paddle_numerics.backend('portable'):`.");
     }
     for (int i = 0; i < kCount; ++i) {
       const Tensor& gradient = context->InputAt(first + i);

@@ -42,6 +42,10 @@ inline Tensor allocate(const phi::DDim& dims, DataType dtype, const phi::Place& 
     context_of(place).Alloc(result.get(), dtype);
     return Tensor(result);
   }
+  if (bytes == 0) {  // as Paddle's own, or the two kinds could not be added up in one gradient
+    const auto nothing = std::make_shared<phi::Allocation>(nullptr, 0, place);
+    return Tensor(std::make_shared<phi::DenseTensor>(nothing, meta));
+  }
   if (bytes >= kLargeBlock) {
     return Tensor(std::make_shared<phi::DenseTensor>(allocate_large(bytes), meta));
   }

@@ -120,7 +120,11 @@ void require_inputs(Context* context, size_t count) {
 }
 
 // A gradient is missing if nothing has used the result, which is as if it were zero.
-bool has_arrived(const Tensor& gradient) { return gradient.defined() && gradient.initialized(); }
+// An empty one has no memory either, but it has a shape, which its own gradient must keep.
+bool has_arrived(const Tensor& gradient) {
+  return gradient.defined() &&
+         (gradient.initialized() || (gradient.dims().size() > 0 && gradient.numel() == 0));
+}
 
 Tensor or_zero(const Tensor& gradient, const Tensor& like, const std::vector<int64_t>& shape = {}) {
   return has_arrived(gradient) ? gradient : zero_like(like, shape);

@@ -25,7 +25,9 @@ inline phi::DenseTensor& dense(const Tensor& tensor) {
 // An empty or missing tensor may have no memory, and then has no place.
 inline phi::Place place_of(const Tensor& tensor) {
   const bool has_memory = tensor.defined() && tensor.is_dense_tensor() && dense(tensor).Holder();
-  return has_memory ? tensor.place() : phi::CPUPlace();
+  // recompute gives an empty tensor back with no place.
+  const bool has_place = has_memory && tensor.place().GetType() != phi::AllocationType::UNDEFINED;
+  return has_place ? tensor.place() : phi::CPUPlace();
 }
 
 inline bool is_cpu(const phi::Place& place) { return place.GetType() == phi::AllocationType::CPU; }

@@ -40,7 +40,7 @@ template <class F>
 constexpr typename F::Bits kLeastOrdinary = (F::kFractionBits + 12) * F::kMinNormal;
 
 // Whether such a result is valid, and so has the bits of the careful one. An operator that has
-// kProductIsUnwatched also needs its last product to have neither underflowed nor been invalid,
+// kLeavesProductUnchecked also needs its last product to have neither underflowed nor been invalid,
 // which the CPU's status flags tell for a whole block at no cost.
 template <class F, class Bits>
 PN_FUNCTION auto are_ordinary(Bits lowest, Bits highest) {

@@ -11,7 +11,7 @@ namespace {
 // 0.8 if it is subnormal.
 template <class Self, bool kForHalf>
 struct TimesLog {
-  static constexpr bool kProductIsUnwatched = !kForHalf;
+  static constexpr bool kLeavesProductUnchecked = !kForHalf;
 
   // Here the value is 0 only by convention, and so is every derivative.
   template <class T>

@@ -10,31 +10,8 @@ import paddle
 from . import __version__
 from ._check import report
 from ._check.self_check import Finding, is_shortage
-from ._compat.mode import DYNAMIC
 from ._dispatch import backend
 from ._native import cache, cuda, cuda_library, gpus, libraries
-
-
-def _path(device: str) -> str:
-    choice = backend.choice.get()
-    if choice == "portable":
-        return "portable (PADDLE_NUMERICS_BACKEND is portable)"
-    if choice == "auto" and device != "cpu":
-        decision = cuda.decide(device)
-        return f"{'native' if decision.is_native else 'portable'} ({decision.reason})"
-    if choice == "auto" and (obstacle := libraries.adapter.obstacle()):
-        return f"portable ({obstacle})"
-    try:
-        backend.is_native(DYNAMIC, device)
-    except (RuntimeError, ValueError) as error:
-        return f"none ({error})"
-    loaded = cuda_library.library.loaded
-    what = (
-        f"{loaded.file or 'the kernels'} has"
-        if device != "cpu" and loaded
-        else "the operators have"
-    )
-    return f"native (the backend is {choice}, and {what} loaded)"
 
 
 def _info() -> int:
@@ -47,8 +24,8 @@ def _info() -> int:
         "Paddle": paddle.__version__,
         "Python": platform.python_version(),
         "system": f"{platform.system()} on {platform.machine()}",
-        "path on CPU": _path("cpu"),
-        **{f"path on {gpu}": _path(gpu) for gpu in gpus.one_of_each_kind()},
+        "path on CPU": backend.describe("cpu"),
+        **{f"path on {gpu}": backend.describe(gpu) for gpu in gpus.one_of_each_kind()},
         "instruction set": instruction_set,
         "cache folder": cache.folder(),
     }

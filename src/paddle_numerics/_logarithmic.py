@@ -2,21 +2,17 @@
 
 from paddle import Tensor
 
-from ._compat.dtypes import COMPLEXES, FLOATS, INTEGERS
 from ._dispatch.entry import entry_point
 from ._dispatch.operands import Operand
 from ._dispatch.operator import Operator
 from ._portable import entropies, exponential, times_log
 
-_REAL = FLOATS + INTEGERS
-_ANY = FLOATS + COMPLEXES + INTEGERS
-
-_XLOGY = Operator("xlogy", ("x", "other"), _ANY, times_log.xlogy, differentiable=True)
-_XLOG1PY = Operator("xlog1py", ("x", "other"), _ANY, times_log.xlog1py, differentiable=True)
-_ENTR = Operator("entr", ("x",), _REAL, entropies.Entr.apply, differentiable=True)
-_REL_ENTR = Operator("rel_entr", ("x", "y"), _REAL, entropies.RelEntr.apply, differentiable=True)
-_KL_DIV = Operator("kl_div", ("x", "y"), _REAL, entropies.KlDiv.apply, differentiable=True)
-_EXPM1MX = Operator("expm1mx", ("x",), _REAL, exponential.Expm1mx.apply, differentiable=True)
+_XLOGY = Operator("xlogy", times_log.xlogy)
+_XLOG1PY = Operator("xlog1py", times_log.xlog1py)
+_ENTR = Operator("entr", entropies.Entr.apply)
+_REL_ENTR = Operator("rel_entr", entropies.RelEntr.apply)
+_KL_DIV = Operator("kl_div", entropies.KlDiv.apply)
+_EXPM1MX = Operator("expm1mx", exponential.Expm1mx.apply)
 
 
 @entry_point(input="x", y="other")

@@ -9,11 +9,11 @@ from ._dispatch.entry import entry_point
 from ._dispatch.rows import RowOperator
 from ._portable.logits import labels, one_operand, two_operands
 
-_LOG_SOFTMAX = RowOperator("log_softmax", ("x",), one_operand.LogSoftmax.results)
-_LOG_PROB = RowOperator("log_prob_from_logits", ("x",), labels.results)
-_ENTROPY = RowOperator("entropy_from_logits", ("x",), one_operand.Entropy.results)
-_KL = RowOperator("kl_from_logits", ("p", "q"), two_operands.Kl.results)
-_JS = RowOperator("js_from_logits", ("p", "q"), two_operands.Js.results)
+_LOG_SOFTMAX = RowOperator("log_softmax", one_operand.LogSoftmax.results)
+_LOG_PROB = RowOperator("log_prob_from_logits", labels.results)
+_ENTROPY = RowOperator("entropy_from_logits", one_operand.Entropy.results)
+_KL = RowOperator("kl_from_logits", two_operands.Kl.results)
+_JS = RowOperator("js_from_logits", two_operands.Js.results)
 
 
 @entry_point(input="x", dim="axis", name_may_be_dtype=True)

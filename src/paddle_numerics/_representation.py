@@ -2,7 +2,7 @@
 
 from paddle import Tensor
 
-from ._compat.dtypes import FLOAT8S, FLOATS, INTEGERS, name_of
+from ._compat.dtypes import FLOATS, name_of
 from ._compat.mode import Mode, current_mode
 from ._dispatch.entry import entry_point
 from ._dispatch.operands import Operand
@@ -10,10 +10,10 @@ from ._dispatch.operator import Operator
 from ._portable import representation
 from ._portable.straight_through import with_identity_gradient
 
-_SIGNBIT = Operator("signbit", ("x",), FLOATS + FLOAT8S + INTEGERS, representation.signbit)
-_NEXTAFTER = Operator("nextafter", ("x", "y"), FLOATS + FLOAT8S, representation.nextafter)
-_SPACING = Operator("spacing", ("x",), FLOATS, representation.spacing)
-_ULP_DISTANCE = Operator("ulp_distance", ("x", "y"), FLOATS, representation.ulp_distance)
+_SIGNBIT = Operator("signbit", representation.signbit)
+_NEXTAFTER = Operator("nextafter", representation.nextafter)
+_SPACING = Operator("spacing", representation.spacing)
+_ULP_DISTANCE = Operator("ulp_distance", representation.ulp_distance)
 
 
 @entry_point(input="x")

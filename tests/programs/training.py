@@ -7,7 +7,8 @@ import paddle
 import pytest
 from paddle.distributed.fleet.utils import recompute
 
-from tests.arrays import tensor
+import paddle_numerics as pn
+from tests.arrays import FLOATS, tensor
 from tests.programs.autograd_sequences import FUNCTIONS
 
 
@@ -52,13 +53,14 @@ def penalty_backward_twice(op):
 
 
 def with_no_gradient_for_the_result(op):
-    tensors = leaves(op)
-    recompute(
-        lambda h, v: v * (h.sum() > -99).astype(v.dtype),
-        *(op(*tensors), tensors[-1] * 1),
-        preserve_rng_state=False,
-    ).backward()
-    np.testing.assert_array_equal(tensors[-1].grad.numpy(), [[1, 1]])
+    for dtype in FLOATS:
+        tensors = leaves(op)
+        recompute(
+            lambda h, v: v * (h.astype(v.dtype).sum() > -99).astype(v.dtype),
+            *(op(*(x.astype(dtype) for x in tensors)), tensors[-1] * 1),
+            preserve_rng_state=False,
+        ).backward()
+        np.testing.assert_array_equal(tensors[-1].grad.numpy(), [[1, 1]])
 
 
 paddle.set_device("cpu")
@@ -71,3 +73,21 @@ for op in FUNCTIONS:
     ):
         print(op, case.__name__, flush=True)
         case(op)
+
+
+def label_alone(x):
+    return pn.log_prob_from_logits(x, paddle.to_tensor([1]))
+
+
+def label_beside_entropy(x):
+    return pn.log_prob_from_logits(x, paddle.to_tensor([1]), return_entropy=True)[0]
+
+
+def straight_through(x):
+    return pn.nextafter(x, 0.0, straight_through=True)
+
+
+for function in (label_alone, label_beside_entropy, straight_through):
+    print(function.__name__, flush=True)
+    function.arity = 1
+    with_no_gradient_for_the_result(function)

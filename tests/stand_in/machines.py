@@ -19,7 +19,7 @@ def path(device="gpu:0"):
     return "native" if backend.is_native(DYNAMIC, device) else "portable"
 
 def restart():
-    for kept in (cuda._decisions, cuda._findings, cuda._warnings):
+    for kept in (cuda._decisions, cuda._findings, backend._warnings):
         kept.clear()
 """
 

@@ -33,8 +33,8 @@ template <class T>
 struct Comparison {
   T top_p, top_q;
   Pair<T> pivot;
-  T c, reach;        // D is used up to a size of `reach` times kReach
-  T ratio, inverse;  // q's weights times `ratio` are on the scale of p's, which `inverse` makes P
+  T c, series_share;  // D is used up to a size of `series_share` times kSeriesLimit
+  T ratio, inverse;   // q's weights times `ratio` are on the scale of p's, which `inverse` makes P
 
   PN_FUNCTION void adopt(const FromFloat<T>& factors) {
     top_p = top_p * factors.of_logits, top_q = top_q * factors.of_logits;
@@ -54,7 +54,7 @@ struct Comparison {
   }
   template <bool kWide>
   PN_FUNCTION auto is_near(const Class& at) const {
-    return magnitude(at.d) < reach * kReach<kWide>;
+    return magnitude(at.d) < series_share * kSeriesLimit<kWide>;
   }
   // Q - P, on the scale of p's weights.
   template <bool kWide>
@@ -140,11 +140,11 @@ struct GapSummariser {
     });
     s.mean = mean_of(moment, s.sum_p), s.slack = magnitude(moment);
     tile.each([&](int i) PN_INLINED { s.sum_q = s.sum_q + (f[i] = weight(tile[i].q, s.top_q)); });
-    const T lift = scale.exponential(s.lead()), shift = -scale.scaled(s.mean),
+    const T q_to_p = scale.exponential(s.lead()), shift = -scale.scaled(s.mean),
             one = scale.scaled(T(1));
     tile.each([&](int i) PN_INLINED {
-      const T v = fused(u[i], one, shift), far = fused(-w[i], v, fused(f[i], lift, -w[i]));
-      s.excess = s.excess + select(magnitude(v) < kReach<kWide>, w[i] * bend<kWide>(v), far);
+      const T v = fused(u[i], one, shift), far = fused(-w[i], v, fused(f[i], q_to_p, -w[i]));
+      s.excess = s.excess + select(magnitude(v) < kSeriesLimit<kWide>, w[i] * bend<kWide>(v), far);
     });
     return s;
   }
@@ -174,12 +174,12 @@ struct GapSummariser {
     s.mean = u[0] + mean_of(w[1] * (u[1] - u[0]), s.sum_p);
     s.slack = highest(high(b.slack, a.slack) * shrinking,
                       highest(magnitude(s.mean) * s.sum_p, high(a.slack, b.slack)));
-    const T lift = scale.exponential(s.lead());
+    const T q_to_p = scale.exponential(s.lead());
     unrolled<2>([&](int i) PN_INLINED {
       const T v = scale.scaled(u[i] - s.mean), bent = bend<kWide>(v);
-      const auto is_near = all(magnitude(v) < kReach<kWide>, excess[i] < w[i] * 16);
+      const auto is_near = all(magnitude(v) < kSeriesLimit<kWide>, excess[i] < w[i] * 16);
       s.excess = s.excess + select(is_near, fused(excess[i], (1 + v) + bent, w[i] * bent),
-                                   fused(-w[i], v, fused(f[i], lift, -w[i])));
+                                   fused(-w[i], v, fused(f[i], q_to_p, -w[i])));
     });
     return s;
   }
@@ -265,12 +265,12 @@ struct CarefulComparison {
     const auto peaks = summary_of_row<kOfBoth>(team, PeakSummariser<T>{scale});
     const auto is_about_top = scale.scaled(scale.boosted(peaks.top_q - peaks.q_at_top)) <= 1;
     const T q_at_pivot = pick(is_about_top, peaks.q_at_top, peaks.top_q);
-    const T lift =
+    const T q_to_p =
         kWeightOfTop<T> / scale.template weigh<Care::kGreat>(q_at_pivot, peaks.top_q).value;
 
     // With c = 0, the differences add up to p's sum times expm1 of the true c.
     Comparison<T> c = {
-        peaks.top_p, peaks.top_q, exact_sum(q_at_pivot, -peaks.top_p), 0, 1, lift, 0};
+        peaks.top_p, peaks.top_q, exact_sum(q_at_pivot, -peaks.top_p), 0, 1, q_to_p, 0};
     const Numbers<T, 3> s = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
       const auto at = c.at(scale, scale.shrunk(in.p), scale.shrunk(in.q));
       return Numbers<T, 3>{at.p.value, at.q, c.template difference<false>(at)};
@@ -278,7 +278,7 @@ struct CarefulComparison {
     const T far = log_of_quotient(s[1], s[0]);
     c.inverse = 1 / s[0];
     c.c = pick(magnitude(far) < T(0.25), log1p_of(s[2] * c.inverse), far);
-    c.ratio = s[0] / s[1] * lift;
+    c.ratio = s[0] / s[1] * q_to_p;
     const T tops = larger(magnitude(peaks.top_p), magnitude(peaks.top_q));
     return {c, peaks, all(peaks.nan == 0, tops < infinity<T>()), is_about_top};
   }

@@ -104,7 +104,7 @@ struct Js {
       Comparison<T>& c = s.comparison = quick.comparison;
       const Pair<T> tops = exact_sum(c.top_q, -c.top_p);
       c.pivot = {pick(has_c, c.pivot.hi, tops.hi), pick(has_c, c.pivot.lo, tops.lo)};
-      c.c = pick(has_c, c.c, log_of_quotient(T(1), c.ratio)), c.reach = 1;
+      c.c = pick(has_c, c.c, log_of_quotient(T(1), c.ratio)), c.series_share = 1;
       add_up(team, s);
       const T least = pick(has_c, zero_where(quick.is_same, T(1e-15)), T(2e-3f * w.hi * w.lo));
       const T most = w.hi * log_of_quotient(T(1), T(w.hi)) + w.lo * log_of_quotient(T(1), T(w.lo));

@@ -62,7 +62,7 @@ struct Kl {
         pick(careful.is_defined, pick(is_flat, T(kFlat), T(kRegular)), T(kUndefined)),
         pick(careful.is_defined, pick(is_flat, infinity<T>(), value), not_a_number<T>()), s[2], c};
     state.comparison.pivot = at_top;
-    state.comparison.reach = pick(careful.is_about_top, T(1), T(0));
+    state.comparison.series_share = pick(careful.is_about_top, T(1), T(0));
     return state;
   }
 

@@ -149,10 +149,10 @@ struct FromFloat {
         of_inverses(pick(applies, T(1 / kWeightOfTop<T>), T(1))) {}
 };
 
-// e^v - 1 - v. Further out than its reach, little cancels if that is taken from two weights: their
-// errors then grow by at most 3.5, or with kWide 1.5.
+// e^v - 1 - v. Beyond this limit, little cancels if that is taken from two weights: their errors
+// then grow by at most 3.5, or with kWide 1.5.
 template <bool kWide>
-constexpr float kReach = kWide ? 3 : 1.5;
+constexpr float kSeriesLimit = kWide ? 3 : 1.5;
 
 template <bool kWide, class T>
 PN_FUNCTION T bend(T v) {

@@ -20,9 +20,18 @@ import paddle
 import paddle_numerics as pn
 
 from .._compat.dtypes import FLOATS, FORMATS, HALVES, round_to
+from .._declarations import (
+    ELEMENTWISE,
+    EXACT,
+    GRADIENT_BOUND,
+    HALF_TYPE_BOUND,
+    OF_LOGITS,
+    OPERAND_COUNTS,
+    RELATIVE_BOUNDS,
+)
 from .._native import cuda_library
 from . import like_the_cpu, streams, truth
-from .bounds import ELEMENTWISE, EXACT, OF_LOGITS, RELATIVE, functions_of
+from .report import functions_of
 from .tensors import from_bits, tensor_of, to_bits, values_of
 
 # The largest error as a share of its bound, and where it is.
@@ -61,7 +70,8 @@ def _ulp(dtype: str, least: float = 0) -> Callable[[float], float]:
 
 
 def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
-    count, *bounds = ELEMENTWISE[name]
+    count, bounds = OPERAND_COUNTS[name], ELEMENTWISE[name].bounds
+    assert bounds
     points = _points(dtype, count)
     truths = [getattr(truth, name)(*map(Decimal, point)) for point in points]
     # Once as they are, and once long enough for the kernels' packed loops and for several blocks.
@@ -77,7 +87,8 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Findin
                 and not portable
             ):
                 yield math.inf, "equal inputs give different results"
-            bound = 4 if part else 0.51 if dtype in HALVES else bounds[portable]
+            of_value = HALF_TYPE_BOUND if dtype in HALVES else bounds[portable]
+            bound = GRADIENT_BOUND if part else of_value
             # 1 + log passes through 0, and is measured by its larger term.
             unit = _ulp(dtype, part == 1 and name in ("entr", "rel_entr"))
             for point, true, each in zip(points, truths, rows[-1].tolist(), strict=True):
@@ -98,7 +109,7 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Findin
 
 
 def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
-    points, sign = _points(dtype, EXACT[name]), 1 << (FORMATS[dtype].width - 1)
+    points, sign = _points(dtype, OPERAND_COUNTS[name]), 1 << (FORMATS[dtype].width - 1)
 
     def place(x: float) -> int:
         bits = int(to_bits(x, dtype))
@@ -148,11 +159,11 @@ def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Finding]
     def unit(part: int, least: float) -> Callable[[float], float]:
         if dtype in HALVES:
             return _ulp(dtype, least)
-        bound = RELATIVE[dtype][portable] * (10 if part else 1)
+        bound = RELATIVE_BOUNDS["portable" if portable else "native", dtype] * (10 if part else 1)
         return lambda size: bound * max(size, least, FORMATS[dtype].min_normal)
 
     for number, pair in enumerate(_rows(dtype)):
-        rows = pair[: OF_LOGITS[name]]
+        rows = pair[: OPERAND_COUNTS[name]]
         truths = getattr(truth, name)(*([Decimal(x) for x in row] for row in rows))
         tensors = [tensor_of(row, dtype) for row in rows]
         result = like_the_cpu.of_logits(name, tensors)

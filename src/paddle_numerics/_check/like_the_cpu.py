@@ -18,12 +18,10 @@ import paddle
 import paddle_numerics as pn
 
 from .._compat.dtypes import FLOATS, FORMATS, dtype_of
+from .._declarations import EXACT, FUNCTIONS, OF_LOGITS, OPERAND_COUNTS, RELATIVE_BOUNDS
 from .._native import cuda_library
-from .bounds import ELEMENTWISE, EXACT, OF_LOGITS, RELATIVE
 from .self_check import tell
 from .tensors import tensor_of, values_of
-
-OPERAND_COUNTS = {name: count for name, (count, *_) in ELEMENTWISE.items()} | EXACT
 
 # Rows that are no whole number of packs, and enough of them for several blocks and folds.
 _SHAPE = (67, 75)
@@ -70,7 +68,7 @@ def numbers_of(tensor: paddle.Tensor) -> bytes:
 
 def results_of(name: str, operands: list[paddle.Tensor], g: paddle.Tensor) -> list[paddle.Tensor]:
     result = getattr(pn, name)(*operands)
-    return [result, *(paddle.grad(result, operands, g) if name in ELEMENTWISE else ())]
+    return [result, *(paddle.grad(result, operands, g) if name not in EXACT else ())]
 
 
 def _second_derivatives(name: str, dtype: str) -> list[paddle.Tensor]:
@@ -87,7 +85,7 @@ def _everything(name: str, dtype: str, device: str) -> dict[str, list[bytes]]:
         tensors = [tensor_of(each, dtype) for each in arrays]
         *operands, g = [each[skipped:] for each in tensors] if skipped else tensors
         found[title] = results_of(name, operands, g.detach())
-    if name in ELEMENTWISE:
+    if name not in EXACT:
         found["second derivatives"] = _second_derivatives(name, dtype)
     return {title: list(map(numbers_of, tensors)) for title, tensors in found.items()}
 
@@ -105,7 +103,7 @@ def _results_of_rows(name: str, dtype: str, classes: int, device: str) -> list[A
     logits = np.random.default_rng(0).normal(0, 2, (2, 5, classes))
     logits[0, 0, 2:] = -np.inf
     logits[0, 1, 0] = 200  # which float leaves to double
-    operands = [tensor_of(each, dtype) for each in logits[: OF_LOGITS[name]]]
+    operands = [tensor_of(each, dtype) for each in logits[: OPERAND_COUNTS[name]]]
     result = of_logits(name, operands, temperature=0.7)
     g = tensor_of(np.ones(result.shape), dtype).detach()
     return [values_of(each, dtype) for each in (result, *paddle.grad(result, operands, g))]
@@ -113,7 +111,8 @@ def _results_of_rows(name: str, dtype: str, classes: int, device: str) -> list[A
 
 def _differences_of_rows(name: str, dtype: str, device: str) -> Iterator[str]:
     layout = FORMATS[dtype]
-    bound = 2 * (10 * RELATIVE[dtype][0] if dtype in RELATIVE else 2.0**-layout.fraction_bits)
+    relative = RELATIVE_BOUNDS.get(("native", dtype))
+    bound = 2 * (10 * relative if relative else 2.0**-layout.fraction_bits)
     for classes in (3, 150, 5001):  # for a thread, a warp and a block
         both = (_results_of_rows(name, dtype, classes, each) for each in ("cpu", device))
         for expected, found in zip(*both, strict=True):
@@ -138,7 +137,7 @@ def main(device: str, library: str) -> int:
     try:
         cuda_library.use(Path(library))
         with pn.backend("native"), np.errstate(all="ignore"):
-            for name, dtype in itertools.product(OPERAND_COUNTS | OF_LOGITS, FLOATS):
+            for name, dtype in itertools.product(FUNCTIONS, FLOATS):
                 tell(f"checking {name}, {dtype}")
                 if found := differences(name, dtype, device):
                     tell(f"failed: {name}, {dtype}: {found[0]}")

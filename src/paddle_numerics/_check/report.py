@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._compat.dtypes import FLOATS
-from .bounds import functions_of
+from .._declarations import FUNCTIONS
 from .self_check import environment_for
+
+OF_STREAMS = ("a second stream", "a CUDA graph")
 
 
 class Outcome(NamedTuple):
@@ -18,6 +20,12 @@ class Outcome(NamedTuple):
     functions: tuple[str, ...]
     shares: dict[tuple[str, str], float]  # the largest error over its bound, by function and dtype
     failures: list[str]
+
+
+def functions_of(backend: str, device: str) -> tuple[str, ...]:
+    """What is checked of a path."""
+    on_our_kernels = backend == "native" and device != "cpu"
+    return (*FUNCTIONS, *OF_STREAMS) if on_our_kernels else tuple(FUNCTIONS)
 
 
 def run(backend: str, device: str, cuda_library: Path | None = None) -> Outcome:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import paddle
 from paddle.device.cuda.graphs import CUDAGraph
 
-from .bounds import OF_STREAMS
 from .like_the_cpu import everyday, numbers_of, results_of
+from .report import OF_STREAMS
 from .tensors import tensor_of
 
 

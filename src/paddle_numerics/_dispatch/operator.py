@@ -6,9 +6,11 @@ from typing import Any
 from paddle import Tensor
 
 from .._compat.autocast import without_autocast
-from .._compat.dtypes import COMPLEXES, FLOAT8S, FLOATS, dtype_of
+from .._compat.dtypes import COMPLEXES, FLOAT8S, FLOATS, INTEGERS, dtype_of
+from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.saving import watch_saves
+from .._declarations import ELEMENTWISE
 from .._native.call import Registered
 from . import backend
 from .operands import check_tensor, checked, describe_type, is_tensor, plain_device, promoted
@@ -18,21 +20,19 @@ from .overwrite import overwrite, safe_from_overwriting
 class Operator:
     """One elementwise operator. `portable` takes the mode, then tensors of one dtype."""
 
-    def __init__(
-        self,
-        name: str,
-        parameters: tuple[str, ...],
-        dtypes: tuple[str, ...],
-        portable: Callable[..., Tensor],
-        *,
-        differentiable: bool = False,
-    ) -> None:
+    def __init__(self, name: str, portable: Callable[..., Tensor]) -> None:
+        declared = ELEMENTWISE[name]
         self.name = name
-        self._parameters = parameters
-        self._dtypes = dtypes
+        self._parameters = declared.parameters
+        self._dtypes = (
+            FLOATS
+            + FLOAT8S * declared.takes_float8
+            + COMPLEXES * declared.takes_complex
+            + INTEGERS * declared.takes_integers
+        )
         self._portable = portable
-        self._differentiable = differentiable
-        self._native = Registered(name, len(parameters), differentiable=differentiable)
+        self._differentiable = declared.bounds is not None
+        self._native = Registered(name, len(self._parameters), differentiable=self._differentiable)
 
     def __call__(self, *operands: Any, out: Tensor | None = None) -> Tensor:
         mode = current_mode()
@@ -74,8 +74,7 @@ class Operator:
     def compute(self, mode: Mode, *operands: Tensor) -> Tensor:
         if mode is not DYNAMIC:
             watch_saves()
-        device = backend.device_of(mode, operands[0])
-        if dtype_of(operands[0]) not in COMPLEXES and backend.is_native(mode, device, operands):
+        if backend.is_native_for(mode, operands):
             return self._native(mode, operands)
         return self._on_portable(mode, *operands)
 
@@ -85,7 +84,7 @@ class Operator:
                 f"{self.name}(): the portable path does not take {dtype}, only "
                 f"{', '.join(FLOATS)}. Call it under backend('native')"
             )
-        return self._portable(mode, *operands)
+        return with_zeros_if_none_arrives(self._portable(mode, *operands))
 
     def in_place(self, x: Any, y: Any) -> Tensor:
         function, mode = f"{self.name}_", current_mode()

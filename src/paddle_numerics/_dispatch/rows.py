@@ -9,8 +9,11 @@ from paddle import Tensor
 from .._compat.autocast import without_autocast
 from .._compat.convert import cast, narrow
 from .._compat.dtypes import FLOATS, HALVES, INTEGERS, dtype_of
+from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.saving import watch_saves
+from .._compat.shapes import with_axis
+from .._declarations import OF_LOGITS
 from .._native import logits
 from .._row_options import RowCall
 from . import backend, row_arguments, sharded_rows, split_rows
@@ -24,7 +27,7 @@ def _rearranged(mode: Mode, x: Tensor, rearrange: Callable[[Tensor], Tensor]) ->
 
 
 def _without_axis(mode: Mode, x: Tensor, axis: int) -> Tensor:
-    return _rearranged(mode, x, lambda x: x.squeeze(axis))
+    return with_zeros_if_none_arrives(_rearranged(mode, x, lambda x: x.squeeze(axis)))
 
 
 class RowOperator:
@@ -34,14 +37,9 @@ class RowOperator:
     rules for sharding need it.
     """
 
-    def __init__(
-        self,
-        name: str,
-        parameters: tuple[str, ...],
-        portable: Callable[[Mode, RowCall], list[Tensor]],
-    ) -> None:
+    def __init__(self, name: str, portable: Callable[[Mode, RowCall], list[Tensor]]) -> None:
         self._name = name
-        self._parameters = parameters
+        self._parameters = OF_LOGITS[name].parameters
         self._portable = portable
 
     def reduce(
@@ -98,7 +96,7 @@ class RowOperator:
             if given["dtype"] is None and options.dtype in HALVES:
                 options = options._replace(dtype="float32")
             axis, has_axis = options.axis, label.ndim == x.ndim
-            call = RowCall(self._name, [x], options, label if has_axis else label.unsqueeze(axis))
+            call = RowCall(self._name, [x], options, label if has_axis else with_axis(label, axis))
             picked, *entropy = self._results(mode, call, group)
             picked = picked if has_axis else _without_axis(mode, picked, axis)
             return [picked, *(_without_axis(mode, each, axis) for each in entropy)]
@@ -123,8 +121,9 @@ class RowOperator:
         row_arguments.check_classes(call, classes, labels)
         if classes == 0:
             return [cast(mode, x, call.options.dtype).clone()]
-        is_native = backend.is_native(mode, backend.device_of(mode, x), call.operands)
-        return self._on_path(mode, call, is_native)
+        return self._on_path(mode, call, backend.is_native_for(mode, call.operands))
 
     def _on_path(self, mode: Mode, call: RowCall, is_native: bool) -> list[Tensor]:
-        return (logits.results if is_native else self._portable)(mode, call)
+        if is_native:
+            return logits.results(mode, call)
+        return list(map(with_zeros_if_none_arrives, self._portable(mode, call)))

@@ -19,9 +19,11 @@ from paddle.distributed.communication.group import Group
 from .._compat import private
 from .._compat.convert import cast, narrow, widen
 from .._compat.dtypes import dtype_of
+from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode
+from .._compat.shapes import first_along
 from .._native.higher_orders import refusing_second
-from .._portable.custom import with_value
+from .._portable.own_gradient import with_value
 from .._ranks import Split, gathered
 from .._row_options import RowCall
 from . import backend, row_arguments
@@ -138,7 +140,7 @@ def _from_their_owners(picked: Tensor, labels: np.ndarray, split: Split) -> Tens
     of_ranks = gathered(split.group, wide.detach().reshape([-1]))
     places = paddle.to_tensor(owners, place=picked.place)
     values = paddle.take_along_axis(of_ranks, places, 0, broadcast=False).reshape(wide.shape)
-    return narrow(with_value(wide, values), dtype_of(picked))
+    return with_zeros_if_none_arrives(narrow(with_value(wide, values), dtype_of(picked)))
 
 
 def results(
@@ -151,7 +153,7 @@ def results(
                 f"{call.function}(): a distributed tensor knows its own ranks; leave 'group' out"
             )
         labels = None if call.label is None else call.label.numpy()
-        is_native = backend.is_native(DYNAMIC, backend.device_of(DYNAMIC, x), call.operands)
+        is_native = backend.is_native_for(DYNAMIC, call.operands)
     given, length = _what_must_agree(call, labels), x.shape[axis]
     lengths, are_native = _agree(call.function, group, given, length, int(is_native))
     split = Split(group, lengths)
@@ -167,7 +169,7 @@ def results(
     call = call._replace(operands=operands, options=call.options._replace(split=split))
     first, *rest = on_path(DYNAMIC, call, all(are_native))
     if call.function == "log_softmax" and length == 0:
-        first = narrow(paddle.slice(widen(first), [first.ndim + axis], [0], [0]), dtype_of(first))
+        first = narrow(first_along(widen(first), axis, 0), dtype_of(first))
     if labels is not None and labels.size:
         first = _from_their_owners(first, labels, split)
     return [first, *rest]

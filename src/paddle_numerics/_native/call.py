@@ -1,7 +1,6 @@
 """Calls a registered operator, and makes up for what Paddle leaves out for custom operators."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import paddle
 from paddle import Tensor
@@ -21,47 +20,41 @@ class Registered:
         self._flag_count = 2 if differentiable and operand_count == 2 else 0
         self._none_wanted = (False,) * self._flag_count
 
-    def __call__(
-        self, mode: Mode, operands: Sequence[Tensor], attributes: tuple[Any, ...] = ()
-    ) -> Tensor:
+    def __call__(self, mode: Mode, operands: Sequence[Tensor]) -> Tensor:
         if mode is not DYNAMIC:
-            return self._in_graph(mode, operands, attributes)
+            return self._in_graph(mode, operands)
         if not any(x.is_dist() for x in operands):
-            return self.on_dense(operands, attributes)
+            return self.on_dense(operands)
         if not self._differentiable or not any(map(mode.records, operands)):
-            return self._with_every_gradient([x.detach() for x in operands], attributes)
-        return self._with_every_gradient(higher_orders.refusing_second(operands), attributes)
+            return self._with_every_gradient([x.detach() for x in operands])
+        return self._with_every_gradient(higher_orders.refusing_second(operands))
 
-    def on_dense(self, operands: Sequence[Tensor], attributes: tuple[Any, ...] = ()) -> Tensor:
+    def on_dense(self, operands: Sequence[Tensor]) -> Tensor:
         wanted = not operands[0].stop_gradient, not operands[-1].stop_gradient
         if (wanted[0] or wanted[1]) and self._differentiable and paddle.is_grad_enabled():
-            attributes = (*wanted[: self._flag_count], *attributes)
-            return higher_orders.run_refusing_third(self._name, operands, attributes)
-        if not attributes:
-            result = direct.value(self._function, operands[0], operands[-1])
-            if result is not None:
-                return result
+            flags = wanted[: self._flag_count]
+            return higher_orders.run_refusing_third(self._name, operands, flags)
+        result = direct.value(self._function, operands[0], operands[-1])
+        if result is not None:
+            return result
         if wanted[0] or wanted[1]:
             operands = [x.detach() for x in operands]  # Paddle itself would ignore no_grad
-        return private.run_operator(self._name, *operands, *self._none_wanted, *attributes)[0]
+        return private.run_operator(self._name, *operands, *self._none_wanted)[0]
 
-    def _with_every_gradient(
-        self, operands: Sequence[Tensor], attributes: tuple[Any, ...]
-    ) -> Tensor:
+    def _with_every_gradient(self, operands: Sequence[Tensor]) -> Tensor:
         """A saved graph may be trained with other flags; sharding rules expect real gradients."""
         flags = (True,) * self._flag_count
-        return private.run_operator(self._name, *operands, *flags, *attributes)[0]
+        return private.run_operator(self._name, *operands, *flags)[0]
 
-    def _in_graph(
-        self, mode: Mode, operands: Sequence[Tensor], attributes: tuple[Any, ...]
-    ) -> Tensor:
+    def _in_graph(self, mode: Mode, operands: Sequence[Tensor]) -> Tensor:
         is_0d = all(x.ndim == 0 for x in operands)
         if self._differentiable:  # a custom gradient fails on a 0-D input
             operands = [x if x.ndim else x.reshape([1]) for x in operands]
             operands = [
-                higher_orders.once_differentiable(x) if mode.records(x) else x for x in operands
+                higher_orders.refusing_second_in_graph(x) if mode.records(x) else x
+                for x in operands
             ]
-        result = self._with_every_gradient(operands, attributes)
+        result = self._with_every_gradient(operands)
         wanted = paddle.is_grad_enabled() and not all(x.stop_gradient for x in operands)
         if not (self._differentiable and wanted):
             result.stop_gradient = True

@@ -36,7 +36,6 @@ class _Record(NamedTuple):
 
 _decisions: dict[str, Decision] = {}
 _findings: dict[str, Finding] = {}  # by kind of GPU, also where the cache cannot keep them
-_warnings: set[str] = set()
 _lock = threading.Lock()
 
 
@@ -148,15 +147,3 @@ def decide(device: str) -> Decision:
         if not decision:
             return Decision(False, "the kernels are not checked during a CUDA graph's capture")
         return _decisions.setdefault(device, decision)
-
-
-def is_native(device: str) -> bool:
-    """Warns once of each reason why not, unless that is to be expected."""
-    decision = decide(device)
-    if decision.deserves_warning:
-        with _lock:
-            is_new = decision.reason not in _warnings
-            _warnings.add(decision.reason)
-        if is_new:
-            libraries.warn_of_portable_path(decision.reason, " on the GPU")
-    return decision.is_native

@@ -2,8 +2,11 @@
 
 import ctypes
 import functools
+import json
 from collections.abc import Callable
+from pathlib import Path
 
+import paddle
 from paddle import Tensor
 
 from . import libraries
@@ -13,10 +16,17 @@ _HEADER = object.__basicsize__
 _TRAILER = 2 * ctypes.sizeof(ctypes.c_void_p)
 
 
+def _is_tested_release() -> bool:
+    """Only there is it known that a Tensor object is laid out so."""
+    lines = json.loads(Path(__file__).with_name("paddle_releases.json").read_text())
+    return any(paddle.version.commit in commits.values() for commits in lines.values())
+
+
 @functools.cache
 def _kernel(name: str) -> Callable[[int, int, int], bool] | None:
     library = libraries.adapter.loaded.handle  # type: ignore[union-attr]
-    if Tensor.__basicsize__ != _HEADER + library.pn_size_of_tensor() + _TRAILER:
+    size = _HEADER + library.pn_size_of_tensor() + _TRAILER
+    if not _is_tested_release() or Tensor.__basicsize__ != size:
         return None
     signature = ctypes.CFUNCTYPE(ctypes.c_bool, *[ctypes.c_void_p] * 3)
     return signature((f"pn_direct_{name}", library))

@@ -13,19 +13,16 @@ from paddle import Tensor
 from .._compat import private
 from .._compat.autocast import without_autocast
 from .._compat.convert import widen
+from .._compat.shapes import view_of
 
 _ALIASES = {1: "pn_alias1", 2: "pn_alias2"}
 
 
-def once_differentiable(x: Tensor) -> Tensor:
+def refusing_second_in_graph(x: Tensor) -> Tensor:
     """`x`, by way of an operator that a graph refuses to differentiate twice."""
     if x.dtype == paddle.float16:  # which a CPU graph cannot flatten
         return x.astype("float32").flatten(0, 0).astype("float16")
     return x.flatten(0, 0)
-
-
-def view_of(x: Tensor) -> Tensor:
-    return x.transpose(list(range(x.ndim)))
 
 
 def _hooked_view(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:

@@ -5,7 +5,6 @@ import json
 import platform
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,11 +36,6 @@ class Library:
                 except BuildError as error:
                     self._failure = str(error)
             return self._failure
-
-
-def warn_of_portable_path(obstacle: str, where: str = "") -> None:
-    message = f"paddle-numerics is using its slower portable path{where}: {obstacle}."
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _open(library: Path) -> ctypes.CDLL:

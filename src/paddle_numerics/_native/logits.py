@@ -12,6 +12,7 @@ from .._compat.autocast import without_autocast
 from .._compat.convert import narrow
 from .._compat.dtypes import FORMATS
 from .._compat.mode import DYNAMIC, Mode
+from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
 from .._compat.stack import is_last_backward
 from .._ranks import Split, gathered
 from .._row_options import RowCall
@@ -68,8 +69,11 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
         return list(result.split([-1, 1], axis))
     # The predictor's oneDNN cannot split at an extent that it does not know.
     wide = result.astype("float32") if dtype == "float16" else result
-    axes = [axis % result.ndim]
-    parts = [paddle.slice(wide, axes, [start], [end]) for start, end in [(0, -1), (-1, 2**31 - 1)]]
+    if wide.ndim > MOST_AXES_TO_SLICE:
+        parts = list(wide.split([-1, 1], axis))
+    else:
+        ends = [(0, -1), (-1, 2**31 - 1)]
+        parts = [paddle.slice(wide, [axis % wide.ndim], [start], [end]) for start, end in ends]
     return parts if wide is result else [narrow(each, "float16") for each in parts]
 
 
@@ -129,12 +133,12 @@ def _of_split_rows(function: str, split: Split, inputs: list[Tensor], options: l
     shape, dtype = result.shape, result.dtype
     private.add_hook(result, sum_over_ranks)
     # The caller's own hooks, which may change the gradient, must come before ours.
-    return higher_orders.view_of(result)
+    return view_of(result)
 
 
 def _in_graph(mode: Mode, call: RowCall) -> Tensor:
     operands = [
-        higher_orders.once_differentiable(x) if mode.records(x) else x for x in call.operands
+        higher_orders.refusing_second_in_graph(x) if mode.records(x) else x for x in call.operands
     ]
     inputs = _inputs(operands, call.label, paddle.zeros([1], "float32"))
     # A saved graph may be trained with other flags.

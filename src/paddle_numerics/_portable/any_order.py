@@ -6,7 +6,7 @@ Paddle's `log` stops after the third derivative, and its division after the firs
 import paddle
 from paddle import Tensor
 
-from . import custom
+from . import own_gradient
 
 
 class _Divide:
@@ -17,9 +17,9 @@ class _Divide:
         return paddle.divide(*self._operands)
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
-        return self.live_gradient(index, incoming, *self._operands)
+        return self.gradient_with_history(index, incoming, *self._operands)
 
-    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         a, b = operands
         # In this order a small incoming gradient makes up for a small b before anything overflows.
         return -divide(divide(incoming, b) * a, b) if index else divide(incoming, b)
@@ -35,13 +35,13 @@ class _Log:
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
         return incoming / self._x
 
-    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         return divide(incoming, *operands)
 
 
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    return custom.apply(_Divide, a, b)
+    return own_gradient.apply(_Divide, a, b)
 
 
 def log(x: Tensor) -> Tensor:
-    return custom.apply(_Log, x)
+    return own_gradient.apply(_Log, x)

@@ -7,8 +7,8 @@ from paddle import Tensor
 
 from .._compat.convert import detached
 from .._compat.dtypes import dtype_of, format_of
-from .custom import with_value
 from .form import Form, Slope
+from .own_gradient import with_value
 from .primitives import number, polynomial, where
 
 # How many terms of the Taylor series are needed, by dtype and by the bound on |x|.
@@ -50,7 +50,7 @@ class Expm1mx(Form):
         limit = 2 * (self._log_of_max - 2)
         return where(self._x > number(self._x, limit), limit, self._x)
 
-    def live_slope(self, index: int, *operands: Tensor) -> Tensor:
+    def slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
         root = paddle.exp(with_value(operands[0], self._tamed()) * 0.5)
         # Only the gradient is wanted of this product, which may overflow.
         return root * root

@@ -15,7 +15,7 @@ from paddle import Tensor
 from .._compat.convert import detached
 from .._compat.dtypes import format_of
 from .._compat.mode import DYNAMIC, Mode
-from . import custom
+from . import own_gradient
 from .primitives import (
     amplified,
     elementwise,
@@ -70,7 +70,7 @@ class Form(abc.ABC):
     def slope(self, index: int) -> Slope: ...
 
     @abc.abstractmethod
-    def live_slope(self, index: int, *operands: Tensor) -> Tensor:
+    def slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
         """In dynamic mode: anything that has the slope's derivatives, of every order."""
 
     @abc.abstractmethod
@@ -80,7 +80,7 @@ class Form(abc.ABC):
     @classmethod
     def apply(cls, mode: Mode, *operands: Tensor) -> Tensor:
         if mode is DYNAMIC:
-            return custom.apply(cls, *operands)
+            return own_gradient.apply(cls, *operands)
         return elementwise(mode, functools.partial(cls._in_graph, mode), *operands)
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
@@ -94,13 +94,15 @@ class Form(abc.ABC):
             return result
         return replaced(result, is_false(is_nonzero(incoming) | undefined), 0.0)
 
-    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         factor, divisor, _ = self.slope(index)
         slope = factor if divisor is None else factor / divisor
         # A slope that is not finite has no derivatives to speak of, and would turn zeros into NaN.
         harmful = is_zero(incoming.detach()) & is_false(paddle.isfinite(slope))
-        slope = custom.with_value(self.live_slope(index, *operands), where(harmful, 0.0, slope))
-        return custom.with_value(incoming * slope, self.gradient(index, incoming.detach()))
+        slope = own_gradient.with_value(
+            self.slope_with_history(index, *operands), where(harmful, 0.0, slope)
+        )
+        return own_gradient.with_value(incoming * slope, self.gradient(index, incoming.detach()))
 
     @classmethod
     def _in_graph(cls, mode: Mode, *operands: Tensor) -> Tensor:

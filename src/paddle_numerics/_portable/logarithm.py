@@ -52,7 +52,7 @@ class SumOfLogs(Form):
         arguments = {i: where(edge, 1.0, operands[i] + offset) for i in self.SIGNS}
         return where(edge, 0.0, operands[0]), arguments
 
-    def live_slope(self, index: int, *operands: Tensor) -> Tensor:
+    def slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
         x, arguments = self._arguments(*operands)
         if index == 1:
             terms = [any_order.divide(x, arguments[1]) * self.SIGNS[1]]

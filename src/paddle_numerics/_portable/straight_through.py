@@ -5,8 +5,9 @@ from paddle import Tensor
 
 from .._compat.convert import detached
 from .._compat.dtypes import FLOAT8S, dtype_of
+from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode
-from .custom import with_value
+from .own_gradient import with_value
 from .primitives import elementwise, plus_zero, where
 
 
@@ -16,11 +17,14 @@ def with_identity_gradient(mode: Mode, x: Tensor, stepped: Tensor) -> Tensor:
         return stepped
     if dtype_of(x) in FLOAT8S:
         raise TypeError(f"nextafter(): straight_through does not take {dtype_of(x)}")
-    return elementwise(mode, with_value if mode is DYNAMIC else _shifted, x, stepped)
+    result = elementwise(mode, with_value if mode is DYNAMIC else _shifted, x, stepped)
+    return with_zeros_if_none_arrives(result)
 
 
 def _shifted(x: Tensor, stepped: Tensor) -> Tensor:
     # A graph can only add a zero that has the gradient, and inf - inf is none.
     finite = paddle.isfinite(x)
-    live = where(finite, x, 0.0)
-    return where(~finite & paddle.isinf(stepped), x, plus_zero(stepped, live - detached(live)))
+    recorded = where(finite, x, 0.0)
+    return where(
+        ~finite & paddle.isinf(stepped), x, plus_zero(stepped, recorded - detached(recorded))
+    )

@@ -8,7 +8,7 @@ from paddle import Tensor
 from ..._compat.dtypes import dtype_of, format_of
 from ..._compat.mode import DYNAMIC
 from ..._row_options import RowOptions
-from .. import custom
+from .. import own_gradient
 from ..logarithm import log1p
 from ..primitives import (
     extended,
@@ -21,7 +21,7 @@ from ..primitives import (
     where,
 )
 from .reductions import local_total
-from .row_form import RowForm, change_of, each_class, once_differentiable
+from .row_form import RowForm, change_of, each_class, zero_with_one_derivative
 from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
 
@@ -75,8 +75,8 @@ class LogSoftmax(_OneSoftmax):
         """Of the log-sum."""
         return self._weights() * (self._unit * self._share)
 
-    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        return live_softmax(self._options, *operands)[0]
+    def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
+        return softmax_with_history(self._options, *operands)[0]
 
     def _is_lone_highest(self) -> Tensor:
         return self._softmax.is_highest() & (self._ties < number(self._ties, 0.5))
@@ -93,37 +93,37 @@ class LogSoftmax(_OneSoftmax):
             result, spoilt, spoilt
         )
 
-    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         undefined = each_class(self.undefined, incoming)
-        probabilities = self._live_slope(0, where(undefined, 0.0, operands[0]))
-        live = self._live_divided(incoming - probabilities * local_total(incoming))
-        return custom.with_value(live, self.gradient(0, incoming.detach()))
+        probabilities = self._slope_with_history(0, where(undefined, 0.0, operands[0]))
+        recorded = self._divided_with_history(incoming - probabilities * local_total(incoming))
+        return own_gradient.with_value(recorded, self.gradient(0, incoming.detach()))
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         # Relative to a lone highest class, whose gradient is then minus the sum of the others'.
         lone, change = self._is_lone_highest(), extended(change_of(x, point))
         relative = where(lone, 0.0, change - local_total(where(lone, change, 0.0)))
         mean = narrowed(local_total(relative * extended(self._regular_slope(0))), x)
-        zero = narrowed(self._divided(relative) - extended(once_differentiable(mean)), x)
+        zero = narrowed(self._divided(relative) - extended(zero_with_one_derivative(mean)), x)
         # A masked class keeps its own gradient, and its result is -inf already.
         masked = self._divided(where(point < number(x, -format_of(x).max), x, 0.0))
         spoiling = self._spoiling(x)
         return zero + masked + spoiling + local_total(spoiling)
 
 
-def live_log_softmax(options: RowOptions, x: Tensor) -> Tensor:
+def log_softmax_with_history(options: RowOptions, x: Tensor) -> Tensor:
     return LogSoftmax.apply(DYNAMIC, [x], RowOptions(-1, dtype_of(x), options.temperature))
 
 
-def live_softmax(options: RowOptions, x: Tensor) -> tuple[Tensor, Tensor]:
+def softmax_with_history(options: RowOptions, x: Tensor) -> tuple[Tensor, Tensor]:
     """In dynamic mode: probabilities, and logarithms that are 0 where those are."""
-    log = live_log_softmax(options, x)
+    log = log_softmax_with_history(options, x)
     negligible = log.detach() < number(x, log_of_least(x))
     finite = where(negligible, 0.0, log)
     return where(negligible, 0.0, paddle.exp(finite)), finite
 
 
-def live_deviations(probabilities: Tensor, terms: Tensor) -> Tensor:
+def deviations_with_history(probabilities: Tensor, terms: Tensor) -> Tensor:
     """P (terms - their mean), about any class that has most of P, so that nothing cancels there."""
     leads = probabilities.detach() > number(probabilities, 0.75)
     relative = where(leads, 0.0, terms - local_total(where(leads, terms, 0.0)))
@@ -147,6 +147,6 @@ class Entropy(_OneSoftmax):
         weights, logits = self._weights_and_logits()
         return weights * (self._mean - logits) * (self._unit * self._share)
 
-    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        probabilities, log = live_softmax(self._options, *operands)
-        return live_deviations(probabilities, negated(log))
+    def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
+        probabilities, log = softmax_with_history(self._options, *operands)
+        return deviations_with_history(probabilities, negated(log))

@@ -84,5 +84,5 @@ class InPieces:
             paddle.assign(form.gradient(index, incoming[rows]), matrix[rows])
         return result
 
-    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
-        return self._whole().live_gradient(index, incoming, *operands)
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+        return self._whole().gradient_with_history(index, incoming, *operands)

@@ -1,5 +1,7 @@
 """Reductions over the classes of each row, which are last, and which other ranks may share."""
 
+from collections.abc import Callable
+
 import paddle
 from paddle import Tensor
 
@@ -30,16 +32,19 @@ class OverClasses:
     def __init__(self, split: Split | None) -> None:
         self._group = split and split.group
 
+    def _of_all_ranks(self, own: Tensor, reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
+        if not self._group:
+            return own
+        return reduce(gathered(self._group, own.flatten()), 0).reshape(own.shape)
+
     def total(self, x: Tensor) -> Tensor:
-        own = _accurate_total(x)
-        return narrowed(gathered(self._group, own).sum(0) if self._group else own, x)
+        return narrowed(self._of_all_ranks(_accurate_total(x), paddle.sum), x)
 
     def highest(self, x: Tensor) -> Tensor:
-        own = x.max(-1, keepdim=True)
-        return gathered(self._group, own).max(0) if self._group else own
+        return self._of_all_ranks(x.max(-1, keepdim=True), paddle.max)
 
     def any(self, condition: Tensor) -> Tensor:
         own = paddle.any(condition, -1, keepdim=True)
         if not self._group:
             return own
-        return gathered(self._group, own.astype("int32")).sum(0).astype("bool")
+        return self._of_all_ranks(own.astype("int32"), paddle.sum).astype("bool")

@@ -11,8 +11,9 @@ from paddle import Tensor
 from ..._compat.convert import cast, detached, narrow, widen
 from ..._compat.dtypes import format_of
 from ..._compat.mode import DYNAMIC, Mode
+from ..._compat.shapes import first_along
 from ..._row_options import RowCall, RowOptions
-from .. import custom
+from .. import own_gradient
 from ..primitives import (
     amplified,
     elementwise,
@@ -57,7 +58,7 @@ def change_of(x: Tensor, point: Tensor) -> Tensor:
     return where(finite, x, 0.0) - where(finite, point, 0.0)
 
 
-def once_differentiable(zero: Tensor) -> Tensor:
+def zero_with_one_derivative(zero: Tensor) -> Tensor:
     """In a graph: `zero`. Paddle refuses to differentiate sinh twice, even in prim mode."""
     return paddle.sinh(zero)
 
@@ -88,12 +89,12 @@ class RowForm(abc.ABC):
         """Toward the logits over the temperature, as is the next."""
 
     @abc.abstractmethod
-    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
+    def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
         """In dynamic mode: anything that has the slope's derivatives."""
 
     @staticmethod
     def collapse(x: Tensor) -> Tensor:
-        first = x[..., :1]
+        first = first_along(x, -1, 1)
         # A graph that does not know the number of classes does not know that this is one of them.
         return first if first.shape[-1] == 1 else local_total(first)
 
@@ -117,7 +118,7 @@ class RowForm(abc.ABC):
             functools.partial(cls, options),
         )
         if mode is DYNAMIC:
-            return custom.apply(
+            return own_gradient.apply(
                 functools.partial(InPieces, at, places, cls.REDUCES, options.split),
                 *operands,
                 arrange=arrange,
@@ -135,7 +136,7 @@ class RowForm(abc.ABC):
     def _divided(self, x: Tensor) -> Tensor:
         return divided(x, self._options.temperature)
 
-    def _live_divided(self, x: Tensor) -> Tensor:
+    def _divided_with_history(self, x: Tensor) -> Tensor:
         """Paddle's division has only one derivative."""
         temperature = self._options.temperature
         return x if temperature == 1 else x * number(x, min(1 / temperature, format_of(x).max))
@@ -156,16 +157,18 @@ class RowForm(abc.ABC):
         spoilt = self.undefined & is_nonzero(incoming)
         return self._regular_slope(index) * (incoming + infinities(incoming, spoilt, spoilt))
 
-    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         irregular = each_class(self._is_irregular(), operands[0])
-        live = self._live_slope(index, *(where(irregular, 0.0, x) for x in operands))
-        slope = custom.with_value(self._live_divided(live), self._regular_slope(index))
-        return custom.with_value(incoming * slope, self.gradient(index, incoming.detach()))
+        recorded = self._slope_with_history(index, *(where(irregular, 0.0, x) for x in operands))
+        slope = own_gradient.with_value(
+            self._divided_with_history(recorded), self._regular_slope(index)
+        )
+        return own_gradient.with_value(incoming * slope, self.gradient(index, incoming.detach()))
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         """In a graph: zeros, with the gradient of the value toward `x`."""
         zero = local_total(change_of(x, point) * self._regular_slope(index))
-        return once_differentiable(zero) + local_total(self._spoiling(x))
+        return zero_with_one_derivative(zero) + local_total(self._spoiling(x))
 
     def _spoiling(self, x: Tensor) -> Tensor:
         """In a graph: zeros, but in undefined rows, where any gradient but 0 comes back as NaN."""

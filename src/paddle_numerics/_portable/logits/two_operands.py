@@ -20,7 +20,7 @@ from ..primitives import (
     unless,
     where,
 )
-from .one_operand import live_deviations, live_log_softmax, live_softmax
+from .one_operand import deviations_with_history, log_softmax_with_history, softmax_with_history
 from .row_form import RowForm, divided_if_small, each_class
 from .softmax import HEADROOM, Softmax, once_in_a_graph
 
@@ -153,13 +153,13 @@ class Kl(_Comparison):
         quarter = root * mean - quarter
         return self._divided(quarter * (root * (share * number(root, 4.0))))
 
-    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        (p, log_p), (q, _) = (live_softmax(self._options, x) for x in operands)
+    def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
+        (p, log_p), (q, _) = (softmax_with_history(self._options, x) for x in operands)
         if index == 1:
             return q - p
-        log_q = live_log_softmax(self._options, operands[1])
+        log_q = log_softmax_with_history(self._options, operands[1])
         log_ratio = log_p - where(is_nonzero(p.detach()), log_q, 0.0)
-        return live_deviations(p, log_ratio)
+        return deviations_with_history(p, log_ratio)
 
 
 class Js(_Comparison):
@@ -235,9 +235,9 @@ class Js(_Comparison):
             * (share * reciprocal(self._sum))
         )
 
-    def _live_slope(self, index: int, *operands: Tensor) -> Tensor:
-        (p, log_p), (q, log_q) = (live_softmax(self._options, x) for x in operands)
+    def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
+        (p, log_p), (q, log_q) = (softmax_with_history(self._options, x) for x in operands)
         own, log = ((p, log_p), (q, log_q))[index]
         mean = p * number(p, self._shares[0]) + q * number(p, self._shares[1])
         log = log - any_order.log(where(is_nonzero(mean.detach()), mean, 1.0))
-        return live_deviations(own, log) * number(p, self._shares[index])
+        return deviations_with_history(own, log) * number(p, self._shares[index])

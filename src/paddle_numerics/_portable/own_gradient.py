@@ -5,7 +5,8 @@ the operands, and its memory is given the value. It hands the incoming gradient 
 operand, where a hook puts the true gradient in its place.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import paddle
@@ -15,6 +16,7 @@ from .._compat.autocast import without_autocast
 from .._compat.convert import narrow, widen
 from .._compat.dtypes import HALVES, dtype_of
 from .._compat.mode import DYNAMIC
+from .._compat.shapes import view_of
 from .._compat.stack import is_last_backward
 from .logits.pieces import InPieces
 from .primitives import broadcast, number, ones_of_broadcast
@@ -27,7 +29,7 @@ class Function(Protocol):
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor: ...
 
-    def live_gradient(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         """`gradient`, as a function of tensors that have their history."""
 
 
@@ -37,29 +39,52 @@ def _overwritten(fresh: Tensor, value: Tensor) -> Tensor:
     return fresh
 
 
-def with_value(live: Tensor, value: Tensor) -> Tensor:
-    """`value`, with the derivatives of `live`."""
-    return _overwritten(live - number(live, 0.0), value)
+def with_value(recorded: Tensor, value: Tensor) -> Tensor:
+    """`value`, with the derivatives of `recorded`."""
+    return _overwritten(recorded - number(recorded, 0.0), value)
 
 
 def _same(x: Tensor) -> Tensor:
     return x
 
 
+def _as_it_is_now(x: Tensor) -> Tensor:
+    """The caller may later give its own object another history, even one that leads to our hook.
+
+    A leaf gets no view, whose node would bear only one backward pass. `x[...]` is another object
+    with the same gradient and flag.
+    """
+    return x[...] if x.is_leaf else view_of(x)
+
+
+@contextlib.contextmanager
+def _unfrozen(operands: Sequence[Tensor]) -> Iterator[None]:
+    """As with Paddle's own operators, the flags of the forward pass count."""
+    frozen = [x for x in operands if x.stop_gradient]
+    for x in frozen:
+        x.stop_gradient = False
+    try:
+        yield
+    finally:
+        for x in frozen:
+            x.stop_gradient = True
+
+
 class _Hook:
     def __init__(
         self,
         gradient: Callable[[Tensor], Tensor],
-        live_gradient: Callable[..., Tensor],
+        gradient_with_history: Callable[..., Tensor],
         operands: Sequence[Tensor],
+        wanted: Sequence[int],
     ) -> None:
-        # The caller's own tensors, because a later pass cannot go through any node of ours.
-        self._held = [(gradient, live_gradient, operands)]
+        self._wanted = wanted
+        self._held = [(gradient, gradient_with_history, operands)]
         self._versions = [x.inplace_version for x in operands]
 
     def __call__(self, arrived: Tensor) -> Tensor:
         # A hook lives as long as the loss does, which may be kept for a log.
-        gradient, live_gradient, operands = (
+        gradient, gradient_with_history, operands = (
             self._held.pop() if is_last_backward() else self._held[0]
         )
         with without_autocast():
@@ -67,7 +92,8 @@ class _Hook:
                 return gradient(arrived.detach())
             if [x.inplace_version for x in operands] != self._versions:
                 raise RuntimeError("an operand has been changed by an inplace operation")
-            return live_gradient(arrived, *operands)
+            with _unfrozen([operands[i] for i in self._wanted]):
+                return gradient_with_history(arrived, *operands)
 
 
 def apply(
@@ -99,19 +125,22 @@ def apply(
     function = function_at(*(x.detach() for x in copies))
     value = arrange(function.value())
 
+    # What needs no gradient may be changed freely, and so is held as its copy.
+    held = [_as_it_is_now(operands[i]) if i in wanted else x for i, x in enumerate(copies)]
+
     def hook(index: int, incoming_of: Callable[[Tensor], Tensor]) -> _Hook:
         def gradient(arrived: Tensor) -> Tensor:
             if isinstance(function, InPieces):
                 return function.gradient(index, incoming_of(arrived), arrived)
             return function.gradient(index, incoming_of(arrived))
 
-        def live_gradient(arrived: Tensor, *held: Tensor) -> Tensor:
-            live = (arrange(widen(x)) if i in wanted else x for i, x in enumerate(held))
-            return function.live_gradient(index, incoming_of(arrived), *broadcast(*live))
+        def gradient_with_history(arrived: Tensor, *held: Tensor) -> Tensor:
+            recorded = (arrange(widen(x)) if i in wanted else x for i, x in enumerate(held))
+            return function.gradient_with_history(
+                index, incoming_of(arrived), *broadcast(*recorded)
+            )
 
-        # What needs no gradient may be changed freely, and so is held as its copy.
-        held = [operands[i] if i in wanted else copy for i, copy in enumerate(copies)]
-        return _Hook(gradient, live_gradient, held)
+        return _Hook(gradient, gradient_with_history, held, wanted)
 
     for index, incoming_of in zip(wanted, (collapse, lambda g: -collapse(g)), strict=False):
         copies[index].register_hook(hook(index, incoming_of))

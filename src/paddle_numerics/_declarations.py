@@ -1,0 +1,62 @@
+"""What each function can do. The operators, `check`, the tests and the benchmarks all read this.
+
+It imports nothing of the package, so that the GPU benchmarks can read it without Paddle.
+"""
+
+from typing import NamedTuple
+
+
+class Elementwise(NamedTuple):
+    parameters: tuple[str, ...]
+    # The largest errors in ULP, in float32 and float64: native, then portable.
+    # A function without them is exact, and has no gradient.
+    bounds: tuple[float, float] | None = None
+    takes_integers: bool = True
+    takes_float8: bool = False
+    takes_complex: bool = False
+    portable_in_graphs: bool = True
+    exports_to_onnx: bool = True
+    since: str = "0.1.0"
+
+
+class OfLogits(NamedTuple):
+    parameters: tuple[str, ...]  # the logits
+    since: str = "0.2.0"
+
+
+ELEMENTWISE = {
+    "xlogy": Elementwise(("x", "other"), (0.8, 3), takes_complex=True),
+    "xlog1py": Elementwise(("x", "other"), (0.8, 3), takes_complex=True),
+    "entr": Elementwise(("x",), (0.8, 3)),
+    "rel_entr": Elementwise(("x", "y"), (0.85, 8)),
+    "kl_div": Elementwise(("x", "y"), (4, 16)),
+    "expm1mx": Elementwise(("x",), (2, 8), since="0.2.0"),
+    "signbit": Elementwise(("x",), takes_float8=True),
+    "nextafter": Elementwise(
+        ("x", "y"), takes_integers=False, takes_float8=True, exports_to_onnx=False
+    ),
+    "spacing": Elementwise(("x",), takes_integers=False, exports_to_onnx=False),
+    "ulp_distance": Elementwise(
+        ("x", "y"), takes_integers=False, portable_in_graphs=False, exports_to_onnx=False
+    ),
+}
+OF_LOGITS = {
+    "log_softmax": OfLogits(("x",)),
+    "entropy_from_logits": OfLogits(("x",)),
+    "kl_from_logits": OfLogits(("p", "q")),
+    "js_from_logits": OfLogits(("p", "q")),
+    "log_prob_from_logits": OfLogits(("x",), since="0.3.0"),
+}
+FUNCTIONS: dict[str, Elementwise | OfLogits] = {**ELEMENTWISE, **OF_LOGITS}
+OPERAND_COUNTS = {name: len(each.parameters) for name, each in FUNCTIONS.items()}
+EXACT = tuple(name for name, each in ELEMENTWISE.items() if not each.bounds)
+
+# In ULP, for every elementwise function that has bounds.
+HALF_TYPE_BOUND, GRADIENT_BOUND, SECOND_DERIVATIVE_BOUND = 0.51, 4, 8
+# Relative errors of the functions of logits. A gradient may have ten times as much.
+RELATIVE_BOUNDS = {
+    ("native", "float32"): 1e-5,
+    ("native", "float64"): 1e-13,
+    ("portable", "float32"): 1e-4,
+    ("portable", "float64"): 1e-12,
+}
