@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from tqdm import tqdm
 
+from tests import worst_inputs
 from tests.arrays import FLOATS, HALVES, array, every_value, finfo, ulp_error, unsigned, wide
 from tests.table import ROWS, TABLE, Row
 
@@ -17,7 +17,6 @@ from . import gradient_accuracy, logit_accuracy, report
 from .libraries import OURS, PEERS, PORTABLE, STOCK, Library
 
 LIBRARIES = (OURS, PORTABLE, *PEERS, STOCK)
-WORST_INPUTS = report.DOCS.parent / "tests/worst_inputs.json"
 SAMPLES_PER_REGION = 20_000
 THRESHOLDS = np.geomspace(0.25, 64, 97)
 # A product is worst when it lands just below a power of two, so these differ in their fractions.
@@ -164,18 +163,13 @@ def plot(results: Results) -> None:
 
 
 def keep_worst_inputs(*sweeps: Results) -> None:
-    """Add to the regression tests. What an earlier sweep found stays."""
-    kept = defaultdict(list, json.loads(WORST_INPUTS.read_text()))
-    for results in sweeps:
-        for key, found in results.items():
-            points = [
-                list(found[own.name].worst_input) for own in (OURS, PORTABLE) if own.name in found
-            ]
-            for point in points:
-                if point and point not in kept[" ".join(key)]:
-                    kept[" ".join(key)].append(point)
-    lines = [f"  {json.dumps(key)}: {json.dumps(points)}" for key, points in kept.items()]
-    WORST_INPUTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    worst_inputs.add(
+        (" ".join(case), found[own.name].worst_input)
+        for results in sweeps
+        for case, found in results.items()
+        for own in (OURS, PORTABLE)
+        if own.name in found and found[own.name].worst_input
+    )
 
 
 def broken_bounds(results: Results) -> list[str]:
@@ -194,7 +188,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="update docs, plot and worst inputs")
     options = parser.parse_args()
 
-    of_gradients, broken_gradients = gradient_accuracy.sweep()
+    of_gradients, broken_gradients = gradient_accuracy.sweep(write=options.write)
     of_logits, broken_logits = logit_accuracy.sweep()
     print(of_gradients, of_logits, sep="\n\n", flush=True)
     rounds = 1 if options.quick else 20

@@ -29,6 +29,7 @@ settings.load_profile("seeded")
 _PATHS = ("native", "portable") if sys.platform == "linux" else ("portable",)
 _HAS_GPU = paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0
 _PLACES = [(path, device) for device in ["cpu"] + ["gpu"] * _HAS_GPU for path in _PATHS]
+_QUICK_GRAPHS = [{"mode": "static"}, {"dtype": "float32", "path": "native"}]
 
 
 def pytest_addoption(parser):
@@ -41,19 +42,17 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A graph takes long to trace, so `make test` has most of them in one dtype, path or mode."""
+    """A graph takes long to trace, so most cases with one are left to `make test-slow`."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        mode = getattr(given.get("run"), "__name__", "dynamic")
-        float32 = given.get("dtype", "float32") == "float32"
-        usual = float32 and given.get("path", ["native"])[0] == "native"
-        if item.path.name == "test_logits.py":
-            rare = mode != "static" or not (usual or (float32 and "hard_rows" in item.name))
-        elif "summed_over_broadcast" in item.name:
-            rare = not float32
-        else:
-            rare = mode != "static" and not usual
-        if mode != "dynamic" and rare:
+        case = {
+            "mode": getattr(given.get("run"), "__name__", "dynamic"),
+            "dtype": given.get("dtype", "float32"),
+            "path": given.get("path", ["native"])[0],
+        }
+        marker = item.get_closest_marker("quick_graphs")
+        quick = [marker.kwargs] if marker else _QUICK_GRAPHS
+        if case["mode"] != "dynamic" and not any(each.items() <= case.items() for each in quick):
             item.add_marker(pytest.mark.slow)
 
 

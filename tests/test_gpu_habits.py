@@ -8,6 +8,8 @@ import paddle_numerics as pn
 
 from .arrays import FLOAT8S, array, assert_identical, finfo, numpy, tensor, wide
 from .gpu_habits import autocast, gpu_arithmetic, pretend_place
+from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from .logit_table import each_of_logits, stacked
 from .modes import dynamic, dynamic_and_static
 from .table import each_binary, each_differentiable, each_float, each_operator
 
@@ -24,12 +26,45 @@ def test_values_do_not_lean_on_the_cpus_logarithms(op, dtype, run):
         op.check(run(op, operands), operands, "portable")
 
 
-@each_differentiable
-def test_a_device_without_float64(op, monkeypatch):
+@pytest.fixture
+def without_float64(monkeypatch):
+    astype = paddle.Tensor.astype
+
+    def refusing(x, dtype):
+        assert "float64" not in str(dtype)
+        return astype(x, dtype)
+
     monkeypatch.setattr(pn._portable.primitives, "has_float64", lambda _: False)
-    operands = op.hard("float32", 1000)
+    monkeypatch.setattr(paddle.Tensor, "astype", refusing)
     with pn.backend("portable"):
-        op.check(dynamic(op, operands), operands, "portable")
+        yield
+
+
+def log_prob_and_entropy(x, label):
+    picked, entropy = pn.log_prob_from_logits(x, label, return_entropy=True, temperature=0.7)
+    return paddle.concat([picked, entropy.unsqueeze(-1)], -1)
+
+
+@each_differentiable
+def test_a_device_without_float64(op, without_float64):
+    operands = op.hard("float32", 1000)
+    op.check(dynamic(op, operands), operands, "portable")
+
+
+@each_of_logits
+@pytest.mark.parametrize("classes", [10, 50_257])
+def test_logits_on_a_device_without_float64(op, classes, without_float64):
+    operands = stacked(op, "float32", classes)
+    g = op.incoming(operands)
+    op.check(dynamic(op, operands, g), operands, g, "portable")
+
+
+def test_labels_on_a_device_without_float64(without_float64):
+    (x,) = stacked(LOG_SOFTMAX, "float32", 600)
+    labels = some_labels(x, 3)
+    g = incoming_for(x, labels, True)
+    results = dynamic(lambda x: log_prob_and_entropy(x, paddle.to_tensor(labels)), [x], g)
+    check_log_probs(results, x, labels, g, "portable", 0.7)
 
 
 @each_differentiable
@@ -136,6 +171,31 @@ def test_nothing_is_copied_to_or_from_the_host(op, dtype, path, forbid_traffic):
             paddle.grad(result, x, create_graph=True)
 
 
+@each_of_logits
+@each_float
+@pytest.mark.parametrize("shape", [(2, 3), (70, 600)], ids=["whole", "in pieces"])
+def test_nor_for_logits(op, dtype, shape, path, forbid_traffic):
+    tensors = [tensor(x, grad=True) for x in op.ordinary(dtype, shape)]
+    forbid_traffic()
+    for options in ({}, {"temperature": 0.7, "dtype": "float64"}):
+        for create_graph in (False, True):
+            gradients = paddle.grad(op(*tensors, **options), tensors, create_graph=create_graph)
+            assert all(each.shape == list(shape) for each in gradients)
+
+
+@each_float
+def test_nor_for_portable_labels(dtype, forbid_traffic, monkeypatch):
+    (x,) = LOG_SOFTMAX.ordinary(dtype, (70, 600))
+    leaf, label = tensor(x, grad=True), paddle.to_tensor(some_labels(x, 3))
+    # Labels on the CPU are read, to check them. The route up to there is that of both paths.
+    monkeypatch.setattr(type(label.place), "is_cpu_place", lambda _: False)
+    forbid_traffic()
+    for create_graph in (False, True):
+        with pn.backend("portable"):
+            result = log_prob_and_entropy(leaf, label)
+        assert paddle.grad(result, leaf, create_graph=create_graph)[0].shape == leaf.shape
+
+
 @pytest.mark.parametrize("dtype", FLOAT8S)
 def test_nor_for_float8(dtype, native, forbid_traffic):
     x, others = tensor([0.5, 2], dtype), [np.inf, np.nan, tensor(0.3, "float64")]
@@ -153,3 +213,24 @@ def test_a_batch_in_pinned_memory_is_taken(op, which, path, monkeypatch):
     op.check(result, operands, path)
     if op.derivatives:
         assert paddle.grad(result, tensors[which])[0].shape == [3]
+
+
+@each_of_logits
+@pytest.mark.parametrize("which", [0, -1])
+def test_logits_in_pinned_memory_are_taken(op, which, path, monkeypatch):
+    operands = op.ordinary("float32", (2, 3))
+    tensors, g = [tensor(x, grad=True) for x in operands], op.incoming(operands)
+    pretend_place(monkeypatch, tensors[which], "Place(gpu_pinned)")
+    result = op(*tensors)
+    op.check([result, *paddle.grad(result, tensors, tensor(g))], operands, g, path)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["logits", "labels"])
+def test_logits_or_labels_in_pinned_memory_are_taken(which, path, monkeypatch):
+    (x,) = LOG_SOFTMAX.ordinary("float32", (4, 5))
+    labels = some_labels(x, 2)
+    tensors, g = [tensor(x, grad=True), paddle.to_tensor(labels)], incoming_for(x, labels, True)
+    pretend_place(monkeypatch, tensors[which], "Place(gpu_pinned)")
+    result = log_prob_and_entropy(*tensors)
+    results = [result, *paddle.grad(result, tensors[0], tensor(g))]
+    check_log_probs(list(map(numpy, results)), x, labels, g, path, 0.7)

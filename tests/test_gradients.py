@@ -10,7 +10,9 @@ import paddle
 import pytest
 
 import paddle_numerics as pn
+from paddle_numerics._declarations import GRADIENT_BOUND, SECOND_DERIVATIVE_BOUND
 
+from . import worst_inputs
 from . import oracles
 from .arrays import (
     array,
@@ -50,6 +52,7 @@ def test_first_order_at_special_values(op, dtype, run, path):
     [[(5, 7)], [(5, 1), (7,)], [(), (2, 3)], [(2, 3), ()], [()], [(3, 1, 70), (40, 1)]],
     ids=str,
 )
+@pytest.mark.quick_graphs(dtype="float32")
 def test_first_order_is_summed_over_broadcast_axes(op, dtype, run, shapes, path):
     operands = op.ordinary(dtype, *shapes)
     shape = np.broadcast_shapes(*(x.shape for x in operands))
@@ -90,7 +93,7 @@ def test_first_order_in_hard_regions_with_large_and_small_incoming(op, dtype, ru
     g = array(size * np.random.default_rng(0).uniform(1, 2, operands[0].size), dtype)
     _, *gradients = run(op, operands, g)
     for errors in gradient_errors(op, operands, g, gradients):
-        assert errors.max() <= 4, [x[errors.argmax()] for x in operands]
+        assert errors.max() <= GRADIENT_BOUND, [x[errors.argmax()] for x in operands]
 
 
 @each_differentiable
@@ -102,9 +105,18 @@ def test_nothing_overflows_on_the_way_to_a_native_derivative(op, dtype, native):
     )
     g, weight = array(np.exp2(exponents), dtype)
     for errors in gradient_errors(op, operands, g, dynamic(op, operands, g)[1:]):
-        assert errors.max() <= 4, [x[errors.argmax()] for x in (*operands, g)]
+        assert errors.max() <= GRADIENT_BOUND, [x[errors.argmax()] for x in (*operands, g)]
     for errors in second_order_errors(op, operands, g, weight):
-        assert errors.max() <= 4, [x[errors.argmax()] for x in (*operands, g, weight)]
+        assert errors.max() <= SECOND_DERIVATIVE_BOUND, [
+            x[errors.argmax()] for x in (*operands, g, weight)
+        ]
+
+
+@each_differentiable
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_second_order_at_the_worst_inputs_that_the_sweep_has_found(op, dtype, path):
+    *operands, g, weight = worst_inputs.read(f"{op} {dtype}, {path} second derivatives", dtype)
+    assert np.max(second_order_errors(op, operands, g, weight)) <= SECOND_DERIVATIVE_BOUND
 
 
 @pytest.mark.parametrize("name", ["xlogy", "xlog1py"])
@@ -143,7 +155,7 @@ def test_second_order(op, dtype, shapes, path):
     terms = [*terms[: op.arity], (u * fx, v * fy)]
     for result, (a, b) in zip(second_order(op, operands, g, weights), terms, strict=True):
         scale = sum_to(result.shape, abs(a) + abs(b) + u + v)
-        assert_close(result, sum_to(result.shape, a + b), 8, scale=scale)
+        assert_close(result, sum_to(result.shape, a + b), SECOND_DERIVATIVE_BOUND, scale=scale)
 
 
 @each_differentiable

@@ -17,6 +17,8 @@ from .logit_table import LOGIT_ROWS, each_divergence, each_of_logits, hard_pairs
 from .modes import ast, dynamic, dynamic_and_static, each_mode, sot, static
 from .table import each_float
 
+pytestmark = pytest.mark.quick_graphs(mode="static", dtype="float32", path="native")
+
 INF = math.inf
 
 
@@ -43,6 +45,7 @@ def test_hard_rows(op, dtype, classes, path):
 @each_of_logits
 @each_float
 @pytest.mark.parametrize("run", [static, ast, sot])
+@pytest.mark.quick_graphs(mode="static", dtype="float32")
 def test_hard_rows_in_a_graph(op, dtype, run, path):
     operands = stacked(op, dtype, 10)
     g = op.incoming(operands)

@@ -16,7 +16,7 @@ from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_label
 from .logit_table import LOGIT_TABLE, hard_pairs
 from .processes import ROOT, run
 from .programs.serve import predict
-from .table import TABLE, each_differentiable
+from .table import ROWS, TABLE, each_differentiable
 
 PORTABLE = [row for row in TABLE if row.portable_in_graphs]
 
@@ -119,9 +119,13 @@ class TestStockPaddleServes:
         with np.errstate(all="ignore"):
             sizes = np.abs([x, y])
             normal = ~((sizes > 0) & (sizes < info.smallest_normal / info.eps)).any(0)
-        names = [op.name for op in PORTABLE]
-        results[names.index("spacing")][x == 0] = info.smallest_subnormal  # flushed
-        check([*(r[normal] for r in results), last], PORTABLE, [x[normal], y[normal]], "portable")
+        spacing = ROWS["spacing"]
+        gaps = results.pop(PORTABLE.index(spacing))
+        # The gap at 0 is subnormal, and so is flushed.
+        assert_identical(gaps[x == 0], np.zeros_like(x[x == 0]))
+        spacing.check(gaps[normal & (x != 0)], [x[normal & (x != 0)]], "portable")
+        others = [op for op in PORTABLE if op is not spacing]
+        check([*(r[normal] for r in results), last], others, [x[normal], y[normal]], "portable")
 
 
 def test_a_native_model_is_exact_on_subnormals_in_the_predictor(tmp_path):
@@ -199,13 +203,19 @@ def save_of_logits(folder):
     )
 
 
+def saved_now_and_by_releases(save, name, path, tmp_path):
+    """Folders with the same model. Those of the releases are native."""
+    save(now := tmp_path / "now")
+    assert (".pn_" in (now / "model.json").read_text()) == (path == "native")
+    released = sorted(ROOT.glob(f"tests/saved/*/{name}"))
+    assert released
+    copies = [shutil.copytree(each, tmp_path / each.parent.name) for each in released]
+    return [now, *copies] if path == "native" else [now]
+
+
 @pytest.mark.slow
 def test_models_of_logits_are_served_and_trained(path, tmp_path):
-    folders = [tmp_path / "now"]
-    save_of_logits(folders[0])
-    assert (".pn_" in (folders[0] / "model.json").read_text()) == (path == "native")
-    if path == "native":
-        folders.append(shutil.copytree(ROOT / "tests/saved/0.2.0/logits", tmp_path / "released"))
+    folders = saved_now_and_by_releases(save_of_logits, "logits", path, tmp_path)
     pairs = hard_pairs("float32", 10)
     # Without those whose results are subnormal, which the predictor flushes on the portable path.
     names = ["unrelated", "nearer", "large offsets", "p masked", "q masked", "both masked"]
@@ -235,24 +245,27 @@ class OfLabels(OfLogits):
         return [paddle.concat([picked, entropy.unsqueeze(-1)], -1), entropy]
 
 
+def save_of_labels(folder):
+    inputs = [InputSpec([None, None], "float32", "x"), InputSpec([None, None], "int64", "y")]
+    paddle.jit.save(OfLabels(), str(folder / "model"), inputs)
+
+
 @pytest.mark.slow
 def test_a_model_with_labels_and_a_temperature_is_served_and_trained(path, tmp_path):
-    inputs = [InputSpec([None, None], "float32", "x"), InputSpec([None, None], "int64", "y")]
-    paddle.jit.save(OfLabels(), str(tmp_path / "model"), inputs)
+    folders = saved_now_and_by_releases(save_of_labels, "labels", path, tmp_path)
     (x,) = LOG_SOFTMAX.ordinary("float32", (6, 600))
     labels = some_labels(x, 3)
-    np.savez(tmp_path / "inputs.npz", x, labels)
-    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", tmp_path)
+    g = incoming_for(x, labels, True)
+    for folder in folders:
+        np.savez(folder / "inputs.npz", x, labels)
+    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", *folders)
 
-    loaded, leaf, g = (
-        paddle.jit.load(str(tmp_path / "model")),
-        tensor(x, grad=True),
-        incoming_for(x, labels, True),
-    )
-    loaded.train()
-    loaded(leaf, paddle.to_tensor(labels))[0].backward(tensor(g))
-    for name in ("loaded", "predicted"):
-        check_log_probs([read(tmp_path, name)[0], leaf.grad.numpy()], x, labels, g, path, 0.7)
+    for folder in folders:
+        loaded, leaf = paddle.jit.load(str(folder / "model")), tensor(x, grad=True)
+        loaded.train()
+        loaded(leaf, paddle.to_tensor(labels))[0].backward(tensor(g))
+        for name in ("loaded", "predicted"):
+            check_log_probs([read(folder, name)[0], leaf.grad.numpy()], x, labels, g, path, 0.7)
 
 
 def test_a_native_save_after_a_portable_one(tmp_path):

@@ -1,15 +1,12 @@
 """Forward results against the oracles."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import paddle_numerics as pn
 from paddle_numerics._declarations import FUNCTIONS
 
-from . import oracles
+from . import oracles, worst_inputs
 from .arrays import (
     FLOAT8S,
     HALVES,
@@ -54,11 +51,8 @@ def test_hard_regions(op, dtype, path):
 @rows(lambda row: row.bounds)
 @each_float
 def test_the_worst_inputs_that_the_sweep_has_found(op, dtype, path):
-    found = json.loads(Path(__file__).with_name("worst_inputs.json").read_text())
-    # `make accuracy` adds to the file, so a new operator need not be in it yet.
-    points = [[1.5] * op.arity, *(map(float.fromhex, p) for p in found.get(f"{op} {dtype}", []))]
-    operands = array([list(point) for point in points], dtype).T
-    op.check(dynamic(op, list(operands)), list(operands), path)
+    operands = worst_inputs.read(f"{op} {dtype}", dtype)
+    op.check(dynamic(op, operands), operands, path)
 
 
 @rows(lambda row: row.derivatives)

@@ -5,6 +5,7 @@ element, and for the kernels that match the pattern also their kinds.
 """
 
 import re
+import runpy
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,7 +25,11 @@ BUDGETS = {
 }
 # By their fraction bits, with their sizes. The other dtypes have no target.
 DTYPES = {7: ("bfloat16", 2), 10: ("float16", 2), 23: ("float32", 4), 52: ("float64", 8)}
-ONE_OPERAND = ("Entr", "Expm1mx", "Signbit", "Spacing")
+# Not imported, as the package needs Paddle.
+DECLARATIONS = runpy.run_path("src/paddle_numerics/_declarations.py")
+OPERAND_COUNTS = {
+    name.replace("_", ""): count for name, count in DECLARATIONS["OPERAND_COUNTS"].items()
+}
 RESULT_SIZES = {"Signbit": 1, "UlpDistance": 8}
 NAME = re.compile(
     r"<(Map|SumPacks)<Float<[\w ]+, (\d+), true>, \w+Kernel<(\w+?)(?:For<\w+>|OfHalf)?, (\d?)"
@@ -45,7 +50,7 @@ class Kernel:
     def __init__(self, operator: str, fraction_bits: int, *, backward: bool) -> None:
         dtype, self.size = DTYPES[fraction_bits]
         self.title = f"{operator} {dtype}" + " backward" * backward
-        operands = 1 if operator in ONE_OPERAND else 2
+        operands = OPERAND_COUNTS[operator.lower()]
         self.inputs, self.outputs = operands + backward, operands if backward else 1
         self.result_size = RESULT_SIZES.get(operator, self.size)
         self.lanes = 32 // self.size if self.result_size < self.size else 16 // self.result_size

@@ -171,5 +171,10 @@ int main() {
   fprintf(stderr, "Agreed: a plain loop, the simulated CUDA grid");
   for (int isa = 0; isa <= pn_cpu_best_isa(); ++isa) fprintf(stderr, ", %s", pn_cpu_isa_name(isa));
   fprintf(stderr, "\n");
+#ifdef __x86_64__
+  for (int isa = pn_cpu_best_isa() + 1; isa <= PN_AVX512; ++isa) {
+    fprintf(stderr, "NOT RUN: the %s loops, as this CPU lacks them\n", pn_cpu_isa_name(isa));
+  }
+#endif
   printf("%d calls, checksum %016llx\n", calls, static_cast<unsigned long long>(checksum));
 }

@@ -223,6 +223,10 @@ class Session:
 def trace_and_leak(*arguments, **options):
     before = held_bytes()
     trace = list(Session(*arguments, **options).trace())
+    # After a `grad` that has raised, Paddle keeps its graph until the next one.
+    x = paddle.to_tensor(1.0, stop_gradient=False)
+    paddle.grad(x * x, x)
+    del x
     return trace, held_bytes() - before
 
 

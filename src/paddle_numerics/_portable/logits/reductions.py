@@ -5,7 +5,7 @@ from collections.abc import Callable
 import paddle
 from paddle import Tensor
 
-from ..._compat.dtypes import format_of
+from ..._compat.dtypes import dtype_of, format_of
 from ..._ranks import Split, gathered
 from ..primitives import extended, narrowed, number, reusing
 
@@ -15,15 +15,23 @@ def local_total(x: Tensor) -> Tensor:
     return x.sum(-1, keepdim=True)
 
 
+def _exact_part(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The terms, rounded so coarsely that they add up exactly: their sum, and what each has lost."""
+    size = paddle.minimum(local_total(x.abs()), number(x, format_of(x).max / 16))
+    shift = size * number(x, 4.0)
+    coarse = reusing(x + shift, "subtract", shift)
+    return local_total(coarse), x - coarse
+
+
 def _accurate_total(x: Tensor) -> Tensor:
     """Paddle's CPU adds a row up one by one, and so loses four digits on a long one."""
     if (wide := extended(x)) is not x:
         return local_total(wide)
-    # Rounded to multiples of a coarse step, the terms add up exactly. What is left is small.
-    size = paddle.minimum(x.abs().max(-1, keepdim=True), number(x, format_of(x).max / 2**22))
-    shift = size * number(x, 2.0 ** min(20, format_of(x).fraction_bits // 2))
-    coarse = reusing(x + shift, "subtract", shift)
-    return local_total(coarse) + local_total(x - coarse)
+    total, rest = _exact_part(x)
+    if dtype_of(x) == "float32":  # in which the rest of a long row is not yet small enough
+        more, rest = _exact_part(rest)
+        return total + (more + local_total(rest))
+    return total + local_total(rest)
 
 
 class OverClasses:
