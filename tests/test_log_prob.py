@@ -62,7 +62,7 @@ def test_in_a_graph(run, dtype, path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((5,), 0), ((3, 4, 5), 0), ((3, 4, 20), 1), ((2, 1000, 35), 1)], ids=str
+    ("shape", "axis"), [((5,), 0), ((3, 4, 5), 0), ((3, 4, 20), 1), ((2, 1000, 35), 1), ((2, 1, 1, 3, 1, 1, 1, 1, 2), 3)], ids=str
 )
 @pytest.mark.parametrize("picks", [None, 2])
 def test_any_axis_with_and_without_one_for_the_labels(shape, axis, picks, path):
@@ -79,6 +79,16 @@ def test_any_axis_with_and_without_one_for_the_labels(shape, axis, picks, path):
     check_log_probs(
         [np.moveaxis(each, axis, -1) for each in (value, gradient)], last, labels, g, path
     )
+
+
+@dynamic_and_static
+@pytest.mark.parametrize("rank", [7, 8])
+def test_ranks_that_paddle_cannot_slice(run, rank, path):
+    (x,) = LOG_SOFTMAX.ordinary("float32", (2, *[1] * (rank - 3), 2, 5))
+    labels = some_labels(x, 2)
+    g = incoming_for(x, labels, True)
+    results = run(at_labels(labels, return_entropy=True), [x], g)
+    check_log_probs(results, x, labels, g, path)
 
 
 @pytest.mark.parametrize("used", [0, 1])

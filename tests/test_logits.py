@@ -116,6 +116,9 @@ def test_js_with_a_weight(dtype, weight, path):
         ([(2, 4, 3), (4, 1)], 1),
         ([(0, 4), (4,)], -1),
         ([(4, 0)], 0),
+        # Paddle slices up to rank 6, and unsqueezes up to rank 8.
+        ([(2, 1, 1, 3, 1, 1, 2)], 3),
+        ([(2, 1, 1, 1, 1, 1, 1, 1, 3)], -1),
     ],
     ids=str,
 )
