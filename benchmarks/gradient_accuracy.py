@@ -58,7 +58,10 @@ def largest_errors(op: Row, dtype: str, *, write: bool) -> list[float]:
 def sweep(*, write: bool) -> tuple[str, list[str]]:
     """The table, and any broken bounds. With `write`, the tests get the worst inputs."""
     cases = list(itertools.product([op for op in TABLE if op.derivatives], ("float32", "float64")))
-    found = {f"{op} {dtype}": largest_errors(op, dtype, write=write) for op, dtype in tqdm(cases, "gradients")}
+    found = {
+        f"{op} {dtype}": largest_errors(op, dtype, write=write)
+        for op, dtype in tqdm(cases, "gradients")
+    }
     rows = [[name, *(f"{error:.2f}" for error in errors)] for name, errors in found.items()]
     header = ["derivatives, largest error, ULP", *(", ".join(column) for column in COLUMNS)]
     broken = [

@@ -73,7 +73,9 @@ def test_the_readmes_figures_are_those_in_docs(readme):
     libraries = ["ours", "PyTorch", "JAX", "NumPy/SciPy", "stock Paddle"]
     expected = [[figures(*each).get(name, "") for name in libraries] for each in HEADLINES]
     rows = [row[1:] for row in table_rows(readme) if len(row) == 6 and row[1][0].isdigit()]
-    assert [[cell.replace("没有一位正确", "no digit right") for cell in r] for r in rows] == expected
+    assert [
+        [cell.replace("没有一位正确", "no digit right") for cell in r] for r in rows
+    ] == expected
 
     text, paths, speed = (
         (ROOT / page).read_text() for page in (readme, "docs/paths.md", "docs/performance.md")

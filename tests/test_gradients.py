@@ -12,8 +12,7 @@ import pytest
 import paddle_numerics as pn
 from paddle_numerics._declarations import GRADIENT_BOUND, SECOND_DERIVATIVE_BOUND
 
-from . import worst_inputs
-from . import oracles
+from . import oracles, worst_inputs
 from .arrays import (
     array,
     assert_close,

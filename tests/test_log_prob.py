@@ -62,7 +62,15 @@ def test_in_a_graph(run, dtype, path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((5,), 0), ((3, 4, 5), 0), ((3, 4, 20), 1), ((2, 1000, 35), 1), ((2, 1, 1, 3, 1, 1, 1, 1, 2), 3)], ids=str
+    ("shape", "axis"),
+    [
+        ((5,), 0),
+        ((3, 4, 5), 0),
+        ((3, 4, 20), 1),
+        ((2, 1000, 35), 1),
+        ((2, 1, 1, 3, 1, 1, 1, 1, 2), 3),
+    ],
+    ids=str,
 )
 @pytest.mark.parametrize("picks", [None, 2])
 def test_any_axis_with_and_without_one_for_the_labels(shape, axis, picks, path):

@@ -10,6 +10,7 @@ from paddle.distributed.fleet.utils import recompute
 import paddle_numerics as pn
 from tests.arrays import FLOATS, tensor
 from tests.programs.autograd_sequences import FUNCTIONS
+from tests.table import ROWS
 
 
 def leaves(op):
@@ -52,8 +53,8 @@ def penalty_backward_twice(op):
         slope.mean().backward()
 
 
-def with_no_gradient_for_the_result(op):
-    for dtype in FLOATS:
+def with_no_gradient_for_the_result(op, dtypes=FLOATS):
+    for dtype in dtypes:
         tensors = leaves(op)
         recompute(
             lambda h, v: v * (h.astype(v.dtype).sum() > -99).astype(v.dtype),
@@ -91,3 +92,6 @@ for function in (label_alone, label_beside_entropy, straight_through):
     print(function.__name__, flush=True)
     function.arity = 1
     with_no_gradient_for_the_result(function)
+
+for name in ("xlogy", "xlog1py"):
+    with_no_gradient_for_the_result(ROWS[name], ("complex64", "complex128"))

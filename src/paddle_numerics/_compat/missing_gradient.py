@@ -11,8 +11,7 @@ _MOST_AXES_TO_EXPAND = 8
 
 
 def with_zeros_if_none_arrives(result: Tensor) -> Tensor:
-    if not paddle.in_dynamic_mode() or result.is_leaf or result.is_dist():
-        return result
-    if result.grad_fn.name().startswith("Subtract") or result.ndim > _MOST_AXES_TO_EXPAND:
+    is_recorded = paddle.in_dynamic_mode() and not result.is_leaf
+    if not is_recorded or result.is_dist() or result.ndim > _MOST_AXES_TO_EXPAND:
         return result
     return result.expand(result.shape)

@@ -7,7 +7,6 @@ from paddle import Tensor
 
 from .._compat.autocast import without_autocast
 from .._compat.dtypes import COMPLEXES, FLOAT8S, FLOATS, INTEGERS, dtype_of
-from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.saving import watch_saves
 from .._declarations import ELEMENTWISE
@@ -84,7 +83,7 @@ class Operator:
                 f"{self.name}(): the portable path does not take {dtype}, only "
                 f"{', '.join(FLOATS)}. Call it under backend('native')"
             )
-        return with_zeros_if_none_arrives(self._portable(mode, *operands))
+        return self._portable(mode, *operands)
 
     def in_place(self, x: Any, y: Any) -> Tensor:
         function, mode = f"{self.name}_", current_mode()

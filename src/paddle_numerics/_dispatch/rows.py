@@ -124,6 +124,4 @@ class RowOperator:
         return self._on_path(mode, call, backend.is_native_for(mode, call.operands))
 
     def _on_path(self, mode: Mode, call: RowCall, is_native: bool) -> list[Tensor]:
-        if is_native:
-            return logits.results(mode, call)
-        return list(map(with_zeros_if_none_arrives, self._portable(mode, call)))
+        return logits.results(mode, call) if is_native else self._portable(mode, call)

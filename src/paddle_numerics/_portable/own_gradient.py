@@ -15,6 +15,7 @@ from paddle import Tensor
 from .._compat.autocast import without_autocast
 from .._compat.convert import narrow, widen
 from .._compat.dtypes import HALVES, dtype_of
+from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC
 from .._compat.shapes import view_of
 from .._compat.stack import is_last_backward
@@ -146,4 +147,5 @@ def apply(
         copies[index].register_hook(hook(index, incoming_of))
     first, *second = (arrange((gather or collapse)(copies[i])) for i in wanted)
     joined = first - (second[0] if second else first.detach())
-    return narrow(_overwritten(joined, value), dtype)
+    result = narrow(_overwritten(joined, value), dtype)
+    return result if result is joined else with_zeros_if_none_arrives(result)

@@ -4,6 +4,7 @@ import paddle
 from paddle import Tensor
 
 from ..._compat.convert import narrow, widen
+from ..._compat.missing_gradient import with_zeros_if_none_arrives
 from ..._compat.mode import DYNAMIC, Mode
 from ..._row_options import RowCall
 from ..primitives import infinities, is_false, unless, where
@@ -48,4 +49,4 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
     is_bad = is_false(is_a_class | is_ignored)
     picked = where(is_a_class, picked, infinities(picked, is_bad, is_bad))
     entropy = [Entropy.apply(mode, [x], options)] if options.with_entropy else []
-    return [narrow(picked, options.dtype), *entropy]
+    return [with_zeros_if_none_arrives(narrow(picked, options.dtype)), *entropy]

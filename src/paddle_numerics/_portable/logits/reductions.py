@@ -16,7 +16,7 @@ def local_total(x: Tensor) -> Tensor:
 
 
 def _exact_part(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The terms, rounded so coarsely that they add up exactly: their sum, and what each has lost."""
+    """The sum of the terms, rounded so coarsely that it is exact, and what each has lost."""
     size = paddle.minimum(local_total(x.abs()), number(x, format_of(x).max / 16))
     shift = size * number(x, 4.0)
     coarse = reusing(x + shift, "subtract", shift)
