@@ -201,6 +201,18 @@ def test_running_out_of_memory_is_a_memory_error():
     """)
 
 
+@pytest.mark.parametrize("backend", ["native", "portable"])
+def test_a_call_on_logits_warns_of_nothing(backend):
+    code = """
+    import warnings
+    warnings.simplefilter("error")
+    x = paddle.to_tensor([[1.0, 2.0]], stop_gradient=False)
+    results = pn.log_prob_from_logits(x, paddle.to_tensor([0]), return_entropy=True)
+    sum([*results, pn.kl_from_logits(x, -x), pn.js_from_logits(x, -x)]).backward()
+    """
+    run_code(code, PADDLE_NUMERICS_BACKEND=backend)
+
+
 def test_off_linux_the_path_is_portable_with_no_warning():
     code = """
     import platform, warnings

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor
 
-from .._compat import private
+from .._compat import private, quiet
 from .._compat.autocast import without_autocast
 from .._compat.convert import narrow
 from .._compat.dtypes import FORMATS
@@ -66,11 +66,11 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
     if call.label.shape[axis] == 0:
         return [paddle.zeros_like(call.label, dtype), result]
     if mode is DYNAMIC:
-        return list(result.split([-1, 1], axis))
+        return list(quiet.split(result, [-1, 1], axis))
     # The predictor's oneDNN cannot split at an extent that it does not know.
     wide = result.astype("float32") if dtype == "float16" else result
     if wide.ndim > MOST_AXES_TO_SLICE:
-        parts = list(wide.split([-1, 1], axis))
+        parts = list(quiet.split(wide, [-1, 1], axis))
     else:
         ends = [(0, -1), (-1, 2**31 - 1)]
         parts = [paddle.slice(wide, [axis % wide.ndim], [start], [end]) for start, end in ends]

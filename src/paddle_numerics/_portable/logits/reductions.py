@@ -5,6 +5,7 @@ from collections.abc import Callable
 import paddle
 from paddle import Tensor
 
+from ..._compat import quiet
 from ..._compat.dtypes import dtype_of, format_of
 from ..._ranks import Split, gathered
 from ..primitives import extended, narrowed, number, reusing
@@ -49,7 +50,7 @@ class OverClasses:
         return narrowed(self._of_all_ranks(_accurate_total(x), paddle.sum), x)
 
     def highest(self, x: Tensor) -> Tensor:
-        return self._of_all_ranks(x.max(-1, keepdim=True), paddle.max)
+        return self._of_all_ranks(quiet.highest(x, -1, keepdim=True), quiet.highest)
 
     def any(self, condition: Tensor) -> Tensor:
         own = paddle.any(condition, -1, keepdim=True)
