@@ -42,7 +42,7 @@ def _check_group(mode: Mode, function: str, group: Any) -> None:
         raise TypeError(
             f"{function}(): 'group' must be a paddle.distributed group, not {describe_type(group)}"
         )
-    if not group.is_member():
+    if group.rank < 0:  # `is_member` is also false for the only rank of a group
         raise ValueError(f"{function}(): this rank is not in 'group', which has {group.ranks}")
     if is_shared(group) and mode is not DYNAMIC:
         error = NotImplementedError(f"{function}(): 'group' works in dynamic mode only")
