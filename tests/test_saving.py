@@ -121,8 +121,9 @@ class TestStockPaddleServes:
             normal = ~((sizes > 0) & (sizes < info.smallest_normal / info.eps)).any(0)
         spacing = ROWS["spacing"]
         gaps = results.pop(PORTABLE.index(spacing))
-        # The gap at 0 is subnormal, and so is flushed.
-        assert_identical(gaps[x == 0], np.zeros_like(x[x == 0]))
+        # The gap at 0 is subnormal, and so may be flushed.
+        at_zero = gaps[x == 0]
+        assert_identical(at_zero, np.where(at_zero == 0, x.dtype.type(0), info.smallest_subnormal))
         spacing.check(gaps[normal & (x != 0)], [x[normal & (x != 0)]], "portable")
         others = [op for op in PORTABLE if op is not spacing]
         check([*(r[normal] for r in results), last], others, [x[normal], y[normal]], "portable")

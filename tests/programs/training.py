@@ -1,5 +1,6 @@
 """Training code that a custom operator or a PyLayer would crash in, with every function."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -54,11 +55,12 @@ def penalty_backward_twice(op):
 
 
 def with_no_gradient_for_the_result(op, dtypes=FLOATS):
-    for dtype in dtypes:
+    for dtype, axes in itertools.product(dtypes, (2, 9)):
         tensors = leaves(op)
+        operands = [x.reshape([*[1] * (axes - 1), 2]).astype(dtype) for x in tensors]
         recompute(
             lambda h, v: v * (h.astype(v.dtype).sum() > -99).astype(v.dtype),
-            *(op(*(x.astype(dtype) for x in tensors)), tensors[-1] * 1),
+            *(op(*operands), tensors[-1] * 1),
             preserve_rng_state=False,
         ).backward()
         np.testing.assert_array_equal(tensors[-1].grad.numpy(), [[1, 1]])
@@ -77,11 +79,11 @@ for op in FUNCTIONS:
 
 
 def label_alone(x):
-    return pn.log_prob_from_logits(x, paddle.to_tensor([1]))
+    return pn.log_prob_from_logits(x, paddle.ones(x.shape, "int64"))
 
 
 def label_beside_entropy(x):
-    return pn.log_prob_from_logits(x, paddle.to_tensor([1]), return_entropy=True)[0]
+    return pn.log_prob_from_logits(x, paddle.ones(x.shape[:-1], "int64"), return_entropy=True)[0]
 
 
 def straight_through(x):
