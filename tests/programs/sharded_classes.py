@@ -9,6 +9,8 @@ import numpy as np
 import paddle
 import paddle.distributed as dist
 import pytest
+from paddle.distributed.auto_parallel.process_mesh import get_unique_process_mesh_map
+from paddle.distributed.collective import _get_group_map
 
 import paddle_numerics as pn
 
@@ -25,15 +27,16 @@ CLASSES, WHOLE = [*ROWS, dist.Shard(1)], [dist.Replicate()] * MESH.ndim
 KL = LOGIT_ROWS["kl_from_logits"]
 
 
-def distribute(values, placements, grad=True):
-    return dist.shard_tensor(paddle.to_tensor(values, stop_gradient=not grad), MESH, placements)
+def distribute(values, placements, grad=True, mesh=MESH):
+    return dist.shard_tensor(paddle.to_tensor(values, stop_gradient=not grad), mesh, placements)
 
 
 def whole(x):
     """By hand, so that nothing rests on Paddle's handling of uneven shards."""
     shards = []
     dist.all_gather_object(shards, x._local_value().numpy())
-    for size, placement in reversed(list(zip(MESH.shape, x.placements, strict=True))):
+    shards = [shards[rank] for rank in x.process_mesh.process_ids]
+    for size, placement in reversed(list(zip(x.process_mesh.shape, x.placements, strict=True))):
         groups = [shards[i : i + size] for i in range(0, len(shards), size)]
         if placement.is_shard():
             shards = [np.concatenate(each, placement.get_dim()) for each in groups]
@@ -43,22 +46,27 @@ def whole(x):
     return shards[0]
 
 
-def refuse_to_gather(*_):
-    raise AssertionError("a tensor was resharded")
-
-
-def check(op, classes, path):
+def check(op, classes, path, mesh=MESH, placements=CLASSES):
+    """Gives the size of each tensor that was resharded."""
     operands = op.ordinary("float32", (4, classes))
-    g, tensors = op.incoming(operands), [distribute(x, CLASSES) for x in operands]
+    g, tensors = op.incoming(operands), [distribute(x, placements, mesh=mesh) for x in operands]
+    reduced = [dist.Replicate() if each.is_shard(1) else each for each in placements]
+    of_result = reduced if op.reduces else placements
+    sizes, reshard = [], dist.reshard
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dist, "reshard", refuse_to_gather)
+        patch.setattr(dist, "reshard", lambda x, *to: sizes.append(x.size) or reshard(x, *to))
         result = op(*tensors, temperature=0.7)
-    placements = [*ROWS, dist.Replicate()] if op.reduces else CLASSES
-    assert result.placements == placements
-    result.backward(distribute(g, placements, grad=False))
-    assert all(x.grad.placements == CLASSES for x in tensors)
+        assert result.placements == of_result
+        result.backward(distribute(g, of_result, grad=False, mesh=mesh))
+    assert all(x.grad.placements == placements for x in tensors)
     results = [whole(x) for x in (result, *(x.grad for x in tensors))]
     op.check(results, operands, g, path, temperature=0.7)
+    return sizes
+
+
+def the_classes_do_not_travel(path, *layout):
+    for op in LOGIT_TABLE:
+        assert 0 < max(check(op, 1201, path, *layout)) < 1201
 
 
 def a_teacher_that_is_not_sharded_and_is_broadcast():
@@ -74,10 +82,10 @@ def a_teacher_that_is_not_sharded_and_is_broadcast():
     close(whole(pn.kl_from_logits(paddle.to_tensor(p), student)), value[:, 0])
 
 
-def labels(path):
+def labels(path, mesh=MESH, placements=CLASSES):
     (x,) = LOG_SOFTMAX.ordinary("float32", (4, 12))
     label = some_labels(x, 2)
-    g, logits = incoming_for(x, label, True), distribute(x, CLASSES)
+    g, logits = incoming_for(x, label, True), distribute(x, placements, mesh=mesh)
     picked, entropy = pn.log_prob_from_logits(logits, paddle.to_tensor(label), return_entropy=True)
     (
         (picked * paddle.to_tensor(g[:, :2])).sum() + (entropy * paddle.to_tensor(g[:, 2])).sum()
@@ -86,13 +94,33 @@ def labels(path):
     check_log_probs([value, whole(logits.grad)], x, label, g, path)
 
 
-def a_mesh_whose_ranks_are_not_in_order_is_gathered():
-    mesh = dist.ProcessMesh(list(range(RANKS))[::-1])
-    (x,) = LOG_SOFTMAX.ordinary("float32", (4, 12))
-    logits = dist.shard_tensor(paddle.to_tensor(x), mesh, [dist.Shard(1)])
-    picked = pn.log_prob_from_logits(logits, paddle.arange(4))._local_value().numpy()
-    gathered = dist.reshard(logits, mesh, [dist.Replicate()])._local_value().numpy()
-    np.testing.assert_allclose(picked, LOG_SOFTMAX.oracle([gathered], x)[0].diagonal(), 1e-5)
+def a_mesh_whose_ranks_are_not_in_order(path):
+    if RANKS == 4:
+        mesh, placements = dist.ProcessMesh([[3, 0], [1, 2]]), CLASSES[::-1]
+    else:
+        mesh, placements = dist.ProcessMesh(list(range(RANKS))[::-1]), CLASSES
+    the_classes_do_not_travel(path, mesh, placements)
+    labels(path, mesh, placements)
+
+
+def a_mesh_of_a_part_of_the_job():
+    mesh = dist.ProcessMesh([RANKS - 1, 0])
+    if dist.get_rank() in mesh.process_ids:  # elsewhere even paddle.exp crashes, in a CPU build
+        (x,) = LOG_SOFTMAX.ordinary("float32", (4, 12))
+        picked = pn.log_prob_from_logits(
+            distribute(x, [dist.Shard(1)], mesh=mesh), paddle.arange(4)
+        )
+        expected = LOG_SOFTMAX.oracle([x], x)[0].diagonal()
+        np.testing.assert_allclose(picked._local_value().numpy(), expected, 1e-5)
+
+
+def ranks_that_do_not_share_classes_place_the_results_alike(path):
+    one_slice = dist.ProcessMesh([[rank] for rank in range(RANKS)])
+    for op in LOGIT_TABLE:
+        check(op, 12, path, one_slice, [dist.Replicate(), dist.Shard(1)])
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(dist, "get_rank", lambda: RANKS)  # a rank outside the mesh
+            check(op, 12, path)
 
 
 def refusals():
@@ -106,14 +134,25 @@ def refusals():
         pn.log_prob_from_logits(x, distribute(np.array([0, 0, 0, 12]), [*ROWS, WHOLE[0]], False))
 
 
+def nothing_is_registered_with_paddle(path):
+    """Groups race while gloo makes them, and a mesh would change the seeds of later meshes."""
+    before = len(_get_group_map()), dict(get_unique_process_mesh_map())
+    check(KL, 12, path)
+    assert (len(_get_group_map()), get_unique_process_mesh_map()) == before
+
+
 for path in ("native", "portable"):
     with pn.backend(path):
+        nothing_is_registered_with_paddle(path)
         for op in LOGIT_TABLE:
             check(op, 12, path)
             check(op, 11, path)
+        the_classes_do_not_travel(path)
         a_teacher_that_is_not_sharded_and_is_broadcast()
         labels(path)
-        a_mesh_whose_ranks_are_not_in_order_is_gathered()
+        a_mesh_whose_ranks_are_not_in_order(path)
+        a_mesh_of_a_part_of_the_job()
+        ranks_that_do_not_share_classes_place_the_results_alike(path)
         refusals()
 dist.barrier()
 print("finished")

@@ -52,8 +52,9 @@ to_local = _find(_AUTO_PARALLEL, "dtensor_to_local", for_native=False)
 from_local = _find(_AUTO_PARALLEL, "dtensor_from_local", for_native=False)
 share_contents = _find("paddle", "Tensor._share_underline_tensor_to", for_native=False)
 
-# Paddle has no public list of the groups that have been made.
-all_groups = _find("paddle.distributed.collective", "_get_group_map", for_native=False)
+# The public ProcessMesh takes a serial number, from which distributed dropout makes its seeds.
+# A mesh that only some ranks made would change the seeds of later meshes on those ranks alone.
+unlisted_mesh = _find("paddle.base.core", "ProcessMesh", for_native=False)
 
 # Paddle 3.2 has no public way to ask whether a CUDA graph is being captured.
 is_capturing = _find("paddle.base.core", "is_cuda_graph_capturing")

@@ -1,6 +1,5 @@
 """An operator on rows of logits, and the route that a call of it takes."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from .._compat.saving import watch_saves
 from .._compat.shapes import with_axis
 from .._declarations import OF_LOGITS
 from .._native import logits
+from .._ranks import OfGroup, Ranks
 from .._row_options import RowCall
 from . import backend, row_arguments, sharded_rows, split_rows
 from .operands import checked, is_tensor
@@ -109,9 +109,9 @@ class RowOperator:
         if mode is not DYNAMIC:
             watch_saves()
         elif split_rows.is_shared(group):
-            return split_rows.results(call, group, self._on_path)
+            return split_rows.results(call, OfGroup(group), self._on_path)
         elif sharded_rows.has_sharded_classes(call):
-            return sharded_rows.results(call, functools.partial(self._results, mode))
+            return sharded_rows.results(call, self._of_shards)
 
         x, label = call.operands[0], call.label
         classes = min((each.shape[call.options.axis] for each in call.operands), key=abs)
@@ -122,6 +122,11 @@ class RowOperator:
         if classes == 0:
             return [cast(mode, x, call.options.dtype).clone()]
         return self._on_path(mode, call, backend.is_native_for(mode, call.operands))
+
+    def _of_shards(self, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
+        if ranks is None:
+            return self._results(DYNAMIC, call, None)
+        return split_rows.results(call, ranks, self._on_path)
 
     def _on_path(self, mode: Mode, call: RowCall, is_native: bool) -> list[Tensor]:
         return logits.results(mode, call) if is_native else self._portable(mode, call)

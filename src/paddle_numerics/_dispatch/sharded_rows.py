@@ -2,23 +2,27 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import paddle
 import paddle.distributed as dist
 from paddle import Tensor
-from paddle.distributed.communication.group import Group
 
 from .._compat import private
+from .._ranks import AlongMesh, Ranks
 from .._row_options import RowCall
 from . import row_arguments
 
 # For each axis of a mesh: the axis that it cuts, counted from the end, or None.
 Cuts = list[int | None]
+Compute = Callable[[RowCall, Ranks | None], list[Tensor]]
 
 
 def _cuts_of(x: Tensor) -> Cuts:
     placements = x.placements if x.is_dist() else []
     return [each.get_dim() - x.ndim if each.is_shard() else None for each in placements]
+
+
+def _placements(x: Tensor, cuts: Cuts) -> list[dist.Placement]:
+    return [dist.Replicate() if cut is None else dist.Shard(x.ndim + cut) for cut in cuts]
 
 
 def _tensors_of(call: RowCall) -> list[Tensor]:
@@ -48,7 +52,7 @@ def _local(x: Tensor, mesh: dist.ProcessMesh, cuts: Cuts, shape: list[int]) -> T
 
 
 def _distributed(local: Tensor, mesh: dist.ProcessMesh, cuts: Cuts, shape: list[int]) -> Tensor:
-    placements = [dist.Replicate() if cut is None else dist.Shard(local.ndim + cut) for cut in cuts]
+    placements = _placements(local, cuts)
     result = private.from_local(local, mesh, placements)
     if list(result.shape) != shape:  # Paddle takes all shards to be as large as this one
         whole = paddle.Tensor(
@@ -56,25 +60,6 @@ def _distributed(local: Tensor, mesh: dist.ProcessMesh, cuts: Cuts, shape: list[
         )
         private.share_contents(whole, result)
     return result
-
-
-def _group_along(mesh: dist.ProcessMesh, across: int) -> Group | None:
-    """None if no group can be had that has these ranks in the mesh's order.
-
-    The mesh's own get_group gives groups that are made at the same time the same id.
-    """
-    ranks = np.reshape(mesh.process_ids, mesh.shape)
-    lines = np.moveaxis(ranks, across, -1).reshape(-1, mesh.shape[across]).tolist()
-    if not dist.is_initialized() or any(line != sorted(line) for line in lines):
-        return None
-    groups = {tuple(each.ranks): each for each in private.all_groups().values()}
-    for line in lines:
-        # Every rank of the job must take part in making a group.
-        if tuple(line) not in groups and ranks.size == dist.get_world_size():
-            groups[tuple(line)] = dist.new_group(line)
-    if not all(tuple(line) in groups for line in lines):
-        return None
-    return next((groups[tuple(line)] for line in lines if dist.get_rank() in line), None)
 
 
 def _with_whole_rows(x: Tensor, axis: int) -> Tensor:
@@ -87,20 +72,32 @@ def _with_whole_rows(x: Tensor, axis: int) -> Tensor:
     return dist.reshard(x, x.process_mesh, placements)
 
 
-def results(
-    call: RowCall, compute: Callable[[RowCall, Group | None], list[Tensor]]
+def _of_whole_rows(
+    call: RowCall, compute: Compute, mesh: dist.ProcessMesh, cuts: Cuts
 ) -> list[Tensor]:
+    """For a rank that has all the classes, or is outside the mesh and has none: nothing travels.
+
+    The results are still placed by `cuts`, as the stages of a pipeline must agree on that.
+    """
+    axis = call.options.axis
+    label = None if call.label is None else _with_whole_rows(call.label, axis)
+    operands = [_with_whole_rows(x, axis) for x in call.operands]
+    found = compute(call._replace(operands=operands, label=label), None)
+    return [
+        x if _cuts_of(x) == cuts else dist.reshard(x, mesh, _placements(x, cuts)) for x in found
+    ]
+
+
+def results(call: RowCall, compute: Compute) -> list[Tensor]:
     axis = call.options.axis
     leader = next(x for x in _tensors_of(call) if axis in _cuts_of(x))
     mesh, across = leader.process_mesh, _cuts_of(leader).index(axis)
-    group = _group_along(mesh, across) if mesh.shape[across] > 1 else None
-    if group is None:
-        label = None if call.label is None else _with_whole_rows(call.label, axis)
-        operands = [_with_whole_rows(x, axis) for x in call.operands]
-        return compute(call._replace(operands=operands, label=label), None)
-
     of_rows = [None if cut == axis else cut for cut in _cuts_of(leader)]
     of_classes = [*of_rows[:across], axis, *of_rows[across + 1 :]]
+    keeps_classes = call.function == "log_softmax"
+    if mesh.shape[across] == 1 or dist.get_rank() not in mesh.process_ids:
+        return _of_whole_rows(call, compute, mesh, of_classes if keeps_classes else of_rows)
+
     shape = list(paddle.broadcast_shape(call.operands[0].shape, call.operands[-1].shape))
 
     slices = call._replace(
@@ -110,8 +107,8 @@ def results(
     if call.label is not None:  # every row's, so that the whole mesh refuses a bad one
         labels = _local(call.label, mesh, [None] * mesh.ndim, shape).numpy()
         row_arguments.check_classes(call, shape[axis], labels)
-    found = compute(slices, group)
-    if call.function == "log_softmax":
+    found = compute(slices, AlongMesh(mesh, across, leader.place))
+    if keeps_classes:
         return [_distributed(found[0], mesh, of_classes, shape)]
     before, after = shape[:axis], shape[axis:][1:]
     return [_distributed(x, mesh, of_rows, [*before, x.shape[axis], *after]) for x in found]

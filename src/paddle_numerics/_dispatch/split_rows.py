@@ -1,4 +1,4 @@
-"""The route of a call whose classes are split across the ranks of a group.
+"""The route of a call whose classes are split across ranks.
 
 Every call starts with one exchange, in which the ranks tell each other what they have been given.
 From then on they decide everything alike, so that none is left waiting in a collective.
@@ -24,7 +24,7 @@ from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import first_along
 from .._native.higher_orders import refusing_second
 from .._portable.own_gradient import with_value
-from .._ranks import Split, gathered
+from .._ranks import OfGroup, Ranks, Split
 from .._row_options import RowCall
 from . import backend, row_arguments
 from .operands import describe_type
@@ -56,37 +56,35 @@ def refusing_together(
     if group is None:
         return _NOTHING_TO_DO
     _check_group(mode, function, group)
-    return _telling_of_errors(function, group) if is_shared(group) else _NOTHING_TO_DO
+    return _telling_of_errors(function, OfGroup(group)) if is_shared(group) else _NOTHING_TO_DO
 
 
 @contextlib.contextmanager
-def _telling_of_errors(function: str, group: Group) -> Iterator[None]:
+def _telling_of_errors(function: str, ranks: Ranks) -> Iterator[None]:
     if not private.IS_CPU_BUILD and private.is_capturing and private.is_capturing():
         raise RuntimeError(f"{function}(): a call with 'group' cannot be captured in a CUDA graph")
     try:
         yield
     except Exception as error:
-        _agree(function, group, error)
+        _agree(function, ranks, error)
         raise
 
 
 def _agree(
-    function: str, group: Group, given: dict[str, Any] | Exception, *numbers: int
+    function: str, ranks: Ranks, given: dict[str, Any] | Exception, *numbers: int
 ) -> list[tuple[int, ...]]:
     """Each of two `numbers` from every rank, if all of them are `given` the same."""
     digest = hashlib.blake2b(repr(given).encode(), digest_size=7).digest()
     own = [-1, 0, 0] if isinstance(given, Exception) else [int.from_bytes(digest, "big"), *numbers]
-    place = "cpu" if group.backend.lower() == "gloo" else None
-    digests, *rest = zip(*gathered(group, paddle.to_tensor(own, place=place)).tolist(), strict=True)
+    digests, *rest = zip(*ranks.gathered_numbers(own), strict=True)
     if len(set(digests)) == 1 and digests[0] >= 0:
         return rest
 
-    of_ranks: list[Any] = []
     if isinstance(given, Exception):
         kind = next((each for each in _REFUSALS if isinstance(given, each)), RuntimeError)
-        paddle.distributed.all_gather_object(of_ranks, kind(str(given)), group)
+        ranks.gathered_objects(kind(str(given)))
         return []
-    paddle.distributed.all_gather_object(of_ranks, given, group)
+    of_ranks = ranks.gathered_objects(given)
     for rank, other in enumerate(of_ranks):
         if isinstance(other, Exception):
             raise type(other)(f"{other} (on rank {rank} of the group)")
@@ -137,17 +135,17 @@ def _from_their_owners(picked: Tensor, labels: np.ndarray, split: Split) -> Tens
     ends = list(itertools.accumulate(split.lengths))
     owners = np.searchsorted(ends, labels, "right").clip(max=len(ends) - 1).reshape(1, -1)
     wide = widen(picked)
-    of_ranks = gathered(split.group, wide.detach().reshape([-1]))
+    of_ranks = split.ranks.gathered(wide.detach().reshape([-1]))
     places = paddle.to_tensor(owners, place=picked.place)
     values = paddle.take_along_axis(of_ranks, places, 0, broadcast=False).reshape(wide.shape)
     return with_zeros_if_none_arrives(narrow(with_value(wide, values), dtype_of(picked)))
 
 
 def results(
-    call: RowCall, group: Group, on_path: Callable[[Mode, RowCall, bool], list[Tensor]]
+    call: RowCall, ranks: Ranks, on_path: Callable[[Mode, RowCall, bool], list[Tensor]]
 ) -> list[Tensor]:
     x, axis = call.operands[0], call.options.axis
-    with _telling_of_errors(call.function, group):
+    with _telling_of_errors(call.function, ranks):
         if any(each is not None and each.is_dist() for each in (*call.operands, call.label)):
             raise TypeError(
                 f"{call.function}(): a distributed tensor knows its own ranks; leave 'group' out"
@@ -155,8 +153,8 @@ def results(
         labels = None if call.label is None else call.label.numpy()
         is_native = backend.is_native_for(DYNAMIC, call.operands)
     given, length = _what_must_agree(call, labels), x.shape[axis]
-    lengths, are_native = _agree(call.function, group, given, length, int(is_native))
-    split = Split(group, lengths)
+    lengths, are_native = _agree(call.function, ranks, given, length, int(is_native))
+    split = Split(ranks, lengths)
     row_arguments.check_classes(call, split.all_classes, labels)
     if split.all_classes == 0:
         return [cast(DYNAMIC, x, call.options.dtype).clone()]

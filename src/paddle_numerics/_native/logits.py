@@ -14,7 +14,7 @@ from .._compat.dtypes import FORMATS
 from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
 from .._compat.stack import is_last_backward
-from .._ranks import Split, gathered
+from .._ranks import Split
 from .._row_options import RowCall
 from . import higher_orders
 
@@ -45,7 +45,7 @@ def _encoded(call: RowCall, wanted: Sequence[bool]) -> list[int]:
 
 
 def _encoded_split(split: Split, rounds_done: int = 0, order: int = 0) -> list[int]:
-    return [split.group.nranks, split.first_class, split.all_classes, rounds_done, order]
+    return [split.ranks.count, split.first_class, split.all_classes, rounds_done, order]
 
 
 def _inputs(operands: Sequence[Tensor], label: Tensor | None, stand_in: Tensor) -> list[Tensor]:
@@ -108,7 +108,7 @@ def _run_rounds(
         )
         if not parts[:, 0].numpy().any():
             return
-        of_all_ranks = gathered(split.group, parts)
+        of_all_ranks = split.ranks.gathered(parts)
 
 
 def _of_split_rows(function: str, split: Split, inputs: list[Tensor], options: list[int]) -> Tensor:

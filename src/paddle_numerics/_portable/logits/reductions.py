@@ -7,7 +7,7 @@ from paddle import Tensor
 
 from ..._compat import quiet
 from ..._compat.dtypes import dtype_of, format_of
-from ..._ranks import Split, gathered
+from ..._ranks import Split
 from ..primitives import extended, narrowed, number, reusing
 
 
@@ -39,12 +39,12 @@ class OverClasses:
     """For tensors with no history."""
 
     def __init__(self, split: Split | None) -> None:
-        self._group = split and split.group
+        self._ranks = split and split.ranks
 
     def _of_all_ranks(self, own: Tensor, reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
-        if not self._group:
+        if not self._ranks:
             return own
-        return reduce(gathered(self._group, own.flatten()), 0).reshape(own.shape)
+        return reduce(self._ranks.gathered(own.flatten()), 0).reshape(own.shape)
 
     def total(self, x: Tensor) -> Tensor:
         return narrowed(self._of_all_ranks(_accurate_total(x), paddle.sum), x)
@@ -54,6 +54,6 @@ class OverClasses:
 
     def any(self, condition: Tensor) -> Tensor:
         own = paddle.any(condition, -1, keepdim=True)
-        if not self._group:
+        if not self._ranks:
             return own
         return self._of_all_ranks(own.astype("int32"), paddle.sum).astype("bool")
