@@ -1,7 +1,9 @@
 """Holds labels' log-probabilities, with any entropy after them, to the documented bounds."""
 
 import numpy as np
+import paddle
 
+import paddle_numerics as pn
 from paddle_numerics._declarations import RELATIVE_BOUNDS
 
 from .logit_table import LOGIT_ROWS, relative_error
@@ -45,3 +47,15 @@ def check_log_probs(results, x, labels, g, path, temperature=1):
         largest = np.maximum(largest, abs(slope).max(-1, keepdims=True))
         bound = 10 * RELATIVE_BOUNDS.get((path, x.dtype.name), 0.1)
         assert relative_error(gradient, slope, largest).max() <= bound
+
+
+def at_labels(labels, axis=-1, **options):
+    """As a function of the logits alone, with any entropy after the log-probabilities."""
+
+    def call(x):
+        results = pn.log_prob_from_logits(x, paddle.to_tensor(labels), axis, **options)
+        if not options.get("return_entropy"):
+            return results
+        return paddle.concat([results[0], results[1].unsqueeze(axis)], axis)
+
+    return call

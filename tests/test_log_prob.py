@@ -11,25 +11,13 @@ import paddle_numerics as pn
 
 from .arrays import array, assert_identical, numpy, tensor
 from .derivatives import second_order
-from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from .label_oracle import LOG_SOFTMAX, at_labels, check_log_probs, incoming_for, some_labels
 from .logit_table import LOGIT_ROWS, stacked
 from .modes import ast, dynamic, dynamic_and_static, sot, static
 from .processes import run_code
 from .table import each_float
 
 INF = math.inf
-
-
-def at_labels(labels, axis=-1, **options):
-    """As a function of the logits alone, with any entropy after the log-probabilities."""
-
-    def call(x):
-        results = pn.log_prob_from_logits(x, paddle.to_tensor(labels), axis, **options)
-        if not options.get("return_entropy"):
-            return results
-        return paddle.concat([results[0], results[1].unsqueeze(axis)], axis)
-
-    return call
 
 
 @each_float

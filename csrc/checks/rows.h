@@ -114,6 +114,15 @@ inline Array random_numbers(const Shape& shape, int dtype, Generator& generator,
   return array;
 }
 
+// Enough rows for several vectors, end to end or with neighbours. The lengths lie around those at
+// which the CPU's loops change their ways.
+inline Shape many_short_rows(Generator& generator) {
+  constexpr int64_t kClasses[] = {1, 2, 3, 4, 5, 9, 16, 17, 33, 96, 160, 161};
+  const int64_t classes = kClasses[generator.below(std::size(kClasses))];
+  const int64_t rows = 32 + generator.below(classes > 17 ? 20 : 100);
+  return generator.below(2) ? Shape{rows, classes, 1} : Shape{2, classes, rows};
+}
+
 // The class axis is the middle one. The first round has long rows, and the second several tasks.
 inline RowCase make_row_case(int op, int order, int dtype, int round, Generator& generator) {
   constexpr int64_t kClasses[] = {1, 2, 7, 16, 64, 65, 96, 97, 130, 2049, 4097};
@@ -122,6 +131,7 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   Shape full = {1 + generator.below(4), classes, 1};
   if (generator.below(3) == 0) full[2] = generator.below(classes > 2000 ? 3 : 20);
   if (round < 2) full = round == 0 ? Shape{2, 20011, 1} : Shape{7001, 10, 1};
+  if (round >= 12) full = many_short_rows(generator);
   const bool has_q = op == PN_OP_kl_from_logits || op == PN_OP_js_from_logits;
   const bool has_labels = op == PN_OP_log_prob_from_logits, wild = generator.below(2);
 
@@ -178,7 +188,7 @@ int for_each_row_case(Generator& generator, Visit visit) {
       for (int dtype = 0; dtype <= PN_FLOAT64; ++dtype) {
         // The long rounds take too long to have in every dtype.
         const int first = dtype == PN_FLOAT32 || (dtype == PN_BFLOAT16 && order < 2) ? 0 : 2;
-        for (int round = first; round < first + 12; ++round, ++count) {
+        for (int round = first; round < 16; ++round, ++count) {
           visit(make_row_case(op, order, dtype, round, generator));
         }
       }

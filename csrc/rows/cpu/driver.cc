@@ -1,4 +1,6 @@
 // Runs a function of rows on the CPU: hands whole rows to the threads.
+#include <atomic>
+
 #include "cpu/tasks.h"
 #include "rows/cpu/loops.h"
 
@@ -24,9 +26,11 @@ const char* pn_cpu_run_rows(const pn_rows_call* call, int isa, pn_parallel_for r
   if (isa == PN_AVX512) run_rows = run_rows_avx512;
 #endif
   const bool across = job.classes <= kShortRow || job.neighbours >= kManyNeighbours;
-  const int64_t together = across ? kRowVectorBytes / sizeof(float) : 1;
+  const int64_t together = across ? kWideVectorBytes / sizeof(float) : 1;
   const int64_t size = divide_up(kTaskPositions, job.classes * together) * together;
-  run_tasks(job.rows, size, run,
-            [&](int64_t, int64_t begin, int64_t end) { run_rows(job, across, begin, end); });
-  return nullptr;
+  std::atomic<const char*> error = nullptr;
+  run_tasks(job.rows, size, run, [&](int64_t, int64_t begin, int64_t end) {
+    if (!run_rows(job, across, begin, end)) error = PN_OUT_OF_MEMORY;
+  });
+  return error;
 }

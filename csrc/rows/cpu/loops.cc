@@ -1,38 +1,65 @@
 // Compiled once per instruction set, with PN_RUN_ROWS naming the one exported function.
+#include <memory>
+#include <new>
+
 #include "rows/cpu/team.h"
 #include "rows/math/run.h"
 
 namespace pn {
 namespace {
 
-template <class Function, class Element>
-__attribute__((noinline)) auto run_group(const Group& group) {
-  Lanes<Element> team(group);
-  return run_rows<Function>(team, group.job.order, Summaries::kEither);
+template <class Function, class V>
+__attribute__((noinline)) auto run_group(Lanes<V>& team, int64_t first, int rows) {
+  team.move_to(first, rows);
+  return run_rows<Function>(team, team.job.order,
+                            Lanes<V>::kIsWide ? Summaries::kFound : Summaries::kEither);
 }
 
-template <class Function>
-void run_groups(const RowJob& job, bool across, int64_t begin, int64_t end) {
-  const int together = across ? RowVector<float>::kLanes : 1, doubles = divide_up(together, 2);
+// Their buffers are too large for a thread's stack, which may be small.
+template <class Floats>
+struct Teams {
+  Lanes<Floats> in_float;
+  Lanes<RowVector<double>> in_double;
+};
+
+template <class Function, class Floats>
+__attribute__((noinline)) bool run_groups(const RowJob& job, bool across, int64_t begin,
+                                          int64_t end) {
+  const int together = across ? Floats::kLanes : 1,
+            doubles = across ? RowVector<double>::kLanes : 1;
+  const std::unique_ptr<Teams<Floats>> teams(new (std::nothrow)
+                                                 Teams<Floats>{{job, across}, {job, across}});
+  if (!teams) return false;
   for (int64_t first = begin; first < end; first += together) {
     const int rows = int(std::min<int64_t>(together, end - first));
-    RowVector<float>::Mask is_done = 0;
-    if (job.tries_float) is_done = run_group<Function, float>({job, across, first, rows});
+    typename Floats::Mask is_done = 0;
+    if (job.tries_float) is_done = run_group<Function>(teams->in_float, first, rows);
     if (everywhere(is_done)) continue;
 
     // A row's bits do not depend on its neighbours, so those that are done are left alone.
     for (int lane = 0, count = 0; lane < rows; lane += std::max(count, 1)) {
       for (count = 0; count < doubles && lane + count < rows && !is_done[lane + count];) ++count;
-      if (count > 0) run_group<Function, double>({job, across, first + lane, count});
+      if (count > 0) run_group<Function>(teams->in_double, first + lane, count);
     }
   }
+  return true;
 }
 
 }  // namespace
 
-void PN_RUN_ROWS(const RowJob& job, bool across, int64_t begin, int64_t end) {
-  visit_function(job.op,
-                 [&](auto function) { run_groups<decltype(function)>(job, across, begin, end); });
+bool PN_RUN_ROWS(const RowJob& job, bool across, int64_t begin, int64_t end) {
+  return visit_function(job.op, [&](auto function) {
+    using Function = decltype(function);
+    // Wide vectors take long to compile, so JS and the narrowest registers go without.
+    if constexpr (!std::is_same_v<Function, Js> && kRegisterBytes > 16) {
+      using Floats = Vector<float, kWideVectorBytes / kRegisterBytes>;
+      if (job.classes <= kFewClasses && end - begin >= Floats::kLanes && !job.summaries &&
+          !job.split.ranks) {
+        return run_groups<Function, Floats>(job, across, begin, end);
+      }
+    }
+    return run_groups<Function, RowVector<float>>(job, across, begin, end);
+  });
 }
 
 }  // namespace pn

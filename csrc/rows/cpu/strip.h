@@ -3,6 +3,7 @@
 
 #include "cpu/vector.h"
 #include "rows/cpu/loops.h"
+#include "rows/cpu/transpose.h"
 #include "rows/elements.h"
 
 namespace pn {
@@ -11,8 +12,10 @@ namespace {
 constexpr int kRowParts = kRowVectorBytes / kRegisterBytes;
 template <class Element>
 using RowVector = Vector<Element, kRowParts>;
+template <class V>
+constexpr int kPartsOf = sizeof(V) / kRegisterBytes;
 
-// At most so many vectors are read or written at a time, and stay in the L1 cache.
+// Of a long row, so many vectors are read or written at a time, and stay in the L1 cache.
 constexpr int kChunk = 32;
 
 struct Group {
@@ -27,61 +30,53 @@ PN_FUNCTION void prefetch_beyond(const void* place) {
 }
 
 // Vectors in memory that need not be aligned.
-template <class Element>
+template <class V>
 struct Span {
-  using V = RowVector<Element>;
   typename FormatOf<V>::Bits* data;
 
   PN_FUNCTION V operator[](int i) const {
-    return load<FormatOf<V>, kRowParts>(data + i * V::kLanes);
+    return load<FormatOf<V>, kPartsOf<V>>(data + i * V::kLanes);
   }
   PN_FUNCTION void set(int i, V value) const { store<FormatOf<V>>(data + i * V::kLanes, value); }
   PN_FUNCTION void prefetch(int i) const { prefetch_beyond(data + i * V::kLanes); }
 };
 
 // It converts what has another dtype, and gathers what is not contiguous.
-template <class Element>
+template <class V>
 class Strip {
  public:
-  using V = RowVector<Element>;
+  using Element = ElementOf<V>;
   static constexpr int kLanes = V::kLanes;
+  // Rows side by side are slower to read. Up to this length they are read whole, and only once.
+  static constexpr int kHeld = 10240 / sizeof(V);
 
-  __attribute__((noinline)) void open(const Group& group, const RowLayout& tensor) {
-    if (tensor_) return;
-    tensor_ = &tensor, across_ = group.across, rows_ = group.rows;
-    if (!tensor.data) return;
-    starts_[0] = tensor.start_of(group.first_row);
-    side_by_side_ = across_ ? false : tensor.stride == 1;
-    if (!across_) return;
-    const bool is_dense = tensor.rows.count == group.job.rows;
-    const int64_t step = tensor.stride == 1 ? tensor.length : 1;
-    const bool is_even = is_dense && (tensor.stride == 1 ||
-                                      group.first_row % tensor.stride + rows_ <= tensor.stride);
-    side_by_side_ = is_even && step == 1 && rows_ == kLanes;
-    if (side_by_side_) return;
-    if (is_even && rows_ == kLanes) {
-      for (int lane = 1; lane < kLanes; ++lane) starts_[lane] = starts_[0] + lane * step;
-      return;
+  // Most groups follow the one before, and then need no division.
+  PN_FUNCTION void open(const Group& group, const RowLayout& tensor) {
+    if (group.first_row == first_row_) return;
+    if (group.first_row == first_row_ + kLanes && group.rows == kLanes &&
+        even_rows_ >= 2 * kLanes) {
+      start_ += kLanes * apart_[1], even_rows_ -= kLanes;
+    } else {
+      locate(group, tensor);
     }
-    // Lanes without a row of their own repeat the first.
-    for (int lane = 1; lane < kLanes; ++lane) {
-      starts_[lane] = lane < rows_ ? tensor.start_of(group.first_row + lane) : starts_[0];
-    }
+    first_row_ = group.first_row, held_end_ = 0;
   }
 
   bool is_wanted() const { return tensor_->data; }
 
   // Valid until the next read. Lanes beyond the last class hold `padding`.
-  PN_FUNCTION Span<Element> read(int64_t first, int count, Element padding) {
-    if (!is_direct(first, count) && (first != held_first_ || count > held_count_)) {
-      gather(first, count, padding);
-      held_first_ = first, held_count_ = count;
+  PN_FUNCTION Span<V> read(int64_t first, int count, Element padding) {
+    if (is_direct(first, count)) return span(first, count);
+    if (first + count > held_end_ || first < held_first_) {
+      const bool takes_all = across_ && tensor_->length <= kHeld;
+      held_first_ = takes_all ? 0 : first, held_end_ = takes_all ? tensor_->length : first + count;
+      gather(held_first_, int(held_end_ - held_first_), padding);
     }
-    return span(first, count);
+    return {reinterpret_cast<typename FormatOf<V>::Bits*>(buffer_ + (first - held_first_))};
   }
 
   // The tensor's own memory where that will do, and otherwise a buffer that `flush` writes out.
-  PN_FUNCTION Span<Element> span(int64_t first, int count) {
+  PN_FUNCTION Span<V> span(int64_t first, int count) {
     using Bits = typename FormatOf<V>::Bits;
     return {is_direct(first, count) ? reinterpret_cast<Bits*>(tensor_->data) + start_of(first)
                                     : reinterpret_cast<Bits*>(buffer_)};
@@ -93,6 +88,27 @@ class Strip {
  private:
   static constexpr int kDtype = kIsSingle<V> ? PN_FLOAT32 : PN_FLOAT64;
 
+  __attribute__((noinline)) void locate(const Group& group, const RowLayout& tensor) {
+    tensor_ = &tensor, across_ = group.across, rows_ = group.rows, even_rows_ = 0;
+    if (!tensor.data) return;
+    start_ = tensor.start_of(group.first_row);
+    side_by_side_ = tensor.stride == 1;
+    if (!across_) return;
+    if (tensor.rows.count == group.job.rows && rows_ == kLanes) {
+      const int64_t period = tensor.stride == 1 ? group.job.rows : tensor.stride;
+      even_rows_ = period - group.first_row % period;
+    }
+    const bool is_even = even_rows_ >= kLanes;
+    const int64_t step = tensor.stride == 1 ? tensor.length : 1;
+    side_by_side_ = is_even && step == 1, end_to_end_ = is_even && step > 1;
+    // Lanes without a row of their own repeat the first.
+    for (int lane = 0; lane < kLanes; ++lane) {
+      apart_[lane] = is_even        ? lane * step
+                     : lane < rows_ ? tensor.start_of(group.first_row + lane) - start_
+                                    : 0;
+    }
+  }
+
   PN_FUNCTION bool is_direct(int64_t first, int count) const {
     return is_wanted() && !across_ && tensor_->dtype == kDtype &&
            contiguous_steps(first, count) == count;
@@ -102,8 +118,12 @@ class Strip {
     if (!side_by_side_) return 0;
     return across_ ? count : int(std::min<int64_t>(count, tensor_->length / kLanes - first));
   }
+  // Whether so many steps are whole rows, with nothing between them.
+  PN_FUNCTION bool is_block(int count) const {
+    return across_ && end_to_end_ && count == tensor_->length;
+  }
   PN_FUNCTION int64_t start_of(int64_t step) const {
-    return starts_[0] + step * (across_ ? 1 : kLanes) * tensor_->stride;
+    return start_ + step * (across_ ? 1 : kLanes) * tensor_->stride;
   }
 
   template <class Visit>
@@ -121,7 +141,7 @@ class Strip {
     if (begin == end) return;
     if (across_) {
       for (int lane = 0; lane < rows; ++lane) {
-        int64_t offset = starts_[lane] + (first + begin) * stride;
+        int64_t offset = start_ + apart_[lane] + (first + begin) * stride;
         for (int i = begin; i < end; ++i, offset += stride) visit(i, lane, offset);
       }
       return;
@@ -136,11 +156,11 @@ class Strip {
   template <class F>
   static PN_FUNCTION V widened(const typename F::Bits* from) {
     if constexpr (std::is_same_v<Wide<F>, Element>) {
-      return load<F, kRowParts>(from);
+      return load<F, kPartsOf<V>>(from);
     } else {
       Element lanes[kLanes];
       for (int i = 0; i < kLanes; ++i) lanes[i] = widen<F>(from[i]);
-      return Span<Element>{reinterpret_cast<uint64_t*>(lanes)}[0];
+      return Span<V>{reinterpret_cast<uint64_t*>(lanes)}[0];
     }
   }
   template <class F>
@@ -154,18 +174,23 @@ class Strip {
 
   // Scattered elements are all collected before any is loaded, which would have to wait for them.
   __attribute__((noinline)) void gather(int64_t first, int count, Element padding) {
-    with_format([&](auto format) {
+    with_format([&](auto format) PN_INLINED {
       using F = decltype(format);
       const auto* const data = reinterpret_cast<const typename F::Bits*>(tensor_->data);
-      const int whole = contiguous_steps(first, count);
-      const int64_t step = start_of(1) - start_of(0);
+      const bool transposes = is_block(count);
+      const int whole = transposes ? count : contiguous_steps(first, count);
+      const int64_t step = transposes ? kLanes : start_of(1) - start_of(0);
       const auto* from = data + start_of(first);
+      V block[kHeld + 1];
+      block[transposes ? count : 0] = 0;  // what the last row runs on into
+      V* const to = transposes ? block : buffer_;
       for (int i = 0; i < whole; ++i, from += step) {
-        across_ ? __builtin_prefetch(from + 4 * kLanes) : prefetch_beyond(from);
-        buffer_[i] = widened<F>(from);
+        step == kLanes ? prefetch_beyond(from) : __builtin_prefetch(from + 4 * kLanes);
+        to[i] = widened<F>(from);
       }
+      if (transposes) to_classes(block, count, buffer_);
       if (whole == count) return;
-      typename F::Bits lanes[kChunk][kLanes];
+      typename F::Bits lanes[kHeld][kLanes];
       std::fill_n(lanes[count - 1], kLanes, narrow<F>(Wide<F>(padding)));
       each_element(first, whole, count, kLanes,
                    [&](int i, int lane, int64_t at) { lanes[i][lane] = data[at]; });
@@ -174,17 +199,22 @@ class Strip {
   }
 
   __attribute__((noinline)) void scatter(int64_t first, int count) {
-    with_format([&](auto format) {
+    with_format([&](auto format) PN_INLINED {
       using F = decltype(format);
       auto* const data = reinterpret_cast<typename F::Bits*>(tensor_->data);
-      const int whole = contiguous_steps(first, count);
-      const int64_t step = start_of(1) - start_of(0);
+      const bool transposes = is_block(count);
+      const int whole = transposes ? count : contiguous_steps(first, count);
+      const int64_t step = transposes ? kLanes : start_of(1) - start_of(0);
       auto* to = data + start_of(first);
+      V block[kHeld + 1];
+      if (transposes) to_rows(buffer_, count, block);
+      const V* const from = transposes ? block : buffer_;
       for (int i = 0; i < whole; ++i, to += step) {
-        across_ ? __builtin_prefetch(to + 4 * kLanes) : prefetch_beyond(to);
-        narrowed<F>(to, buffer_[i]);
+        step == kLanes ? prefetch_beyond(to) : __builtin_prefetch(to + 4 * kLanes);
+        narrowed<F>(to, from[i]);
       }
-      typename F::Bits lanes[kChunk][kLanes];
+      if (whole == count) return;
+      typename F::Bits lanes[kHeld][kLanes];
       for (int i = whole; i < count; ++i) narrowed<F>(lanes[i], buffer_[i]);
       each_element(first, whole, count, rows_,
                    [&](int i, int lane, int64_t at) { data[at] = lanes[i][lane]; });
@@ -192,10 +222,12 @@ class Strip {
   }
 
   const RowLayout* tensor_ = nullptr;
-  bool across_, side_by_side_;
-  int rows_, held_count_ = 0;
-  int64_t starts_[kLanes], held_first_ = 0;
-  V buffer_[kChunk];
+  bool across_, side_by_side_, end_to_end_;
+  int rows_;
+  int64_t first_row_ = -1, start_, apart_[kLanes];  // each lane's row from `start_`
+  int64_t even_rows_ = 0;                  // how many from the first on are equally far apart
+  int64_t held_first_ = 0, held_end_ = 0;  // the steps in the buffer
+  V buffer_[kHeld];
 };
 
 }  // namespace

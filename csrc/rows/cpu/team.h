@@ -9,12 +9,11 @@
 namespace pn {
 namespace {
 
-template <class Element, int kReads>
+template <class V, int kReads>
 struct Chunk {
-  using V = RowVector<Element>;
   static constexpr int kCapacity = kChunk;
 
-  Span<Element> spans[PN_MAX_INPUTS];
+  Span<V> spans[PN_MAX_INPUTS];
   int count;
 
   template <class Visit>
@@ -28,26 +27,34 @@ struct Chunk {
   }
 };
 
-template <class Element>
+template <class V>
 class Lanes {
  public:
-  using Number = RowVector<Element>;
+  using Number = V;
+  using Element = ElementOf<V>;
   static constexpr bool kReadsHalves = false;  // perhaps, but one build serves every dtype
+  static constexpr bool kIsWide = sizeof(V) == kWideVectorBytes;  // for whole rows of few classes
 
   const RowJob& job;
   int reductions = 0;
 
-  explicit Lanes(const Group& group)
-      : job(group.job),
-        group_(group),
-        steps_(group.across ? job.classes : divide_up(job.classes, kLanes)) {}
+  Lanes(const RowJob& job, bool across)
+      : job(job),
+        group_{job, across, 0, 0},
+        steps_(across ? job.classes : divide_up(job.classes, kLanes)) {}
 
-  bool is_split() const { return job.split.ranks; }
+  // Each group starts at a later row than the one before.
+  void move_to(int64_t first_row, int rows) { group_.first_row = first_row, group_.rows = rows; }
+
+  bool is_split() const { return !kIsWide && job.split.ranks; }
 
   // Tiles are merged in pairs, and then the lanes are, in an order that only the shape decides.
   template <int kReads, class Summariser>
-  __attribute__((noinline)) auto reduce(const Summariser summariser) {
+  __attribute__((noinline)) auto reduce(const Summariser& given) {
+    const Summariser summariser = given;
     using Summary = typename Summariser::Summary;
+    static_assert(kFewClasses <= Summariser::kLongestTile && Summariser::kLongestTile <= kHeld);
+    if constexpr (kIsWide) return summariser.of(chunk<kReads>(0, Summariser::kLongestTile));
     const auto merge = [&](const Summary& a, const Summary& b)
                            PN_OUTLINED { return summariser.merge(a, b); };
     Summary waiting[64];
@@ -70,11 +77,13 @@ class Lanes {
   }
 
   template <int kReads, int kWrites, class Function>
-  __attribute__((noinline)) void map(const Function function) {
+  __attribute__((noinline)) void map(const Function& given) {
+    const Function function = given;
+    const int longest = group_.across && steps_ <= kHeld ? kHeld : kChunk;
     for (int k = 0; k < kWrites; ++k) outputs_[k].open(group_, job.outputs[k]);
-    for (int64_t first = 0; first < steps_; first += kChunk) {
-      const auto in = chunk<kReads>(first, kChunk);
-      Span<Element> out[kWrites];
+    for (int64_t first = 0; first < steps_; first += longest) {
+      const auto in = chunk<kReads>(first, longest);
+      Span<V> out[kWrites];
       unrolled<kWrites>([&](int k) PN_INLINED { out[k] = outputs_[k].span(first, in.count); });
       in.each([&](int i) PN_INLINED {
         const auto results = function(in[i]);
@@ -131,19 +140,19 @@ class Lanes {
   }
 
  private:
-  static constexpr int kLanes = Number::kLanes;
+  static constexpr int kLanes = V::kLanes, kHeld = Strip<V>::kHeld;
 
   template <int kReads>
-  PN_FUNCTION Chunk<Element, kReads> chunk(int64_t first, int longest) {
-    Chunk<Element, kReads> in = {{}, int(std::min<int64_t>(longest, steps_ - first))};
+  PN_FUNCTION Chunk<V, kReads> chunk(int64_t first, int longest) {
+    Chunk<V, kReads> in = {{}, int(std::min<int64_t>(longest, steps_ - first))};
     unrolled<PN_MAX_INPUTS>([&](int input) PN_INLINED {
       if (kReads >> input & 1) in.spans[input] = span_of(input, first, in.count);
     });
     return in;
   }
-  __attribute__((noinline)) Span<Element> span_of(int input, int64_t first, int count) {
+  __attribute__((noinline)) Span<V> span_of(int input, int64_t first, int count) {
     inputs_[input].open(group_, job.inputs[input]);
-    const Span<Element> span = inputs_[input].read(first, count, input <= kQ ? -INFINITY : 0);
+    const Span<V> span = inputs_[input].read(first, count, input <= kQ ? -INFINITY : 0);
     if (!group_.across && job.inputs[input].dtype >= PN_FLOAT32) {
       for (int i = 0; i < count; ++i) span.prefetch(i);
     }
@@ -184,9 +193,9 @@ class Lanes {
     for (Number* field = static_cast<Number*>(vectors); fields-- > 0; ++field) *field = (*field)[0];
   }
 
-  const Group group_;
+  Group group_;
   const int64_t steps_;
-  Strip<Element> inputs_[PN_MAX_INPUTS], outputs_[PN_MAX_CALLS];
+  Strip<V> inputs_[PN_MAX_INPUTS], outputs_[PN_MAX_CALLS];
 };
 
 }  // namespace
