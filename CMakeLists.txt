@@ -55,9 +55,11 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_definitions(pn_kernels PRIVATE PN_DISPATCH)
   set(avx2 -mavx2 -mfma -mf16c)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # For the rows without AVX2, these passes take a quarter of the compile time and gain nothing.
-    set_source_files_properties(csrc/rows/cpu/loops.cc PROPERTIES COMPILE_OPTIONS
-      "$<$<STREQUAL:$<TARGET_PROPERTY:PN_ISA>,baseline>:-fno-gcse-after-reload;-fno-schedule-insns2>")
+    # For the rows, these passes take a quarter of the compile time and gain nothing on average.
+    set(isa $<TARGET_PROPERTY:PN_ISA>)
+    set_property(SOURCE csrc/rows/cpu/loops.cc PROPERTY COMPILE_OPTIONS
+      "$<$<NOT:$<STREQUAL:${isa},avx512>>:-fno-gcse;-fno-gcse-after-reload>"
+      "$<$<STREQUAL:${isa},baseline>:-fno-schedule-insns2>")
     # Or GCC neither interleaves the steps of two registers, nor keeps structs of them out of memory.
     list(APPEND avx2 -fschedule-insns -fsched-pressure -fno-tree-ter
       --param=sra-max-scalarization-size-Ospeed=1024)
