@@ -49,6 +49,7 @@ class Strip {
   static constexpr int kLanes = V::kLanes;
   // Rows side by side are slower to read. Up to this length they are read whole, and only once.
   static constexpr int kHeld = 10240 / sizeof(V);
+  static_assert(kChunk <= kHeld);
 
   // Most groups follow the one before, and then need no division.
   PN_FUNCTION void open(const Group& group, const RowLayout& tensor) {

@@ -53,7 +53,7 @@ class Lanes {
   __attribute__((noinline)) auto reduce(const Summariser& given) {
     const Summariser summariser = given;
     using Summary = typename Summariser::Summary;
-    static_assert(kFewClasses <= Summariser::kLongestTile && Summariser::kLongestTile <= kHeld);
+    static_assert(kFewClasses <= Summariser::kLongestTile && Summariser::kLongestTile <= kChunk);
     if constexpr (kIsWide) return summariser.of(chunk<kReads>(0, Summariser::kLongestTile));
     const auto merge = [&](const Summary& a, const Summary& b)
                            PN_OUTLINED { return summariser.merge(a, b); };
