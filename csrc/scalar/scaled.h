@@ -51,9 +51,10 @@ PN_FUNCTION T plain(Scaled<T> value) {
   return value.fraction * two_to_the(first) * two_to_the(second);
 }
 
+// The exponent is cleared too. That of a NaN may be NaN, whose bits differ between devices.
 template <class Condition, class T>
 PN_FUNCTION Scaled<T> zero_scaled_where(Condition condition, Scaled<T> value) {
-  return {zero_where(condition, value.fraction), value.exponent};
+  return {zero_where(condition, value.fraction), zero_where(condition, value.exponent)};
 }
 
 }  // namespace
