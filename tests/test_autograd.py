@@ -6,7 +6,7 @@ import pytest
 from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
-from paddle_numerics._compat import stack
+from paddle_numerics._compat import hooks
 
 from .arrays import assert_close, tensor, wide
 from .modes import dynamic, dynamic_and_static
@@ -230,10 +230,22 @@ def test_the_gradient_of_a_jvp_is_a_third_pass(path):
 def test_create_graph_keeps_the_graph():
     """Paddle's `backward` takes it from the release after 3.3 on."""
 
-    def hook():
-        return stack.is_last_backward()
-
     def backward(retain_graph=False, create_graph=False):
-        return hook()
+        return hooks.is_last_backward()
 
     assert [backward(), backward(True), backward(False, True)] == [True, False, False]
+
+
+@each_backend
+def test_a_signal_during_backward_arrives_and_spoils_no_gradient(backend):
+    run("-m", "tests.programs.interruptions", PADDLE_NUMERICS_BACKEND=backend)
+
+
+def test_a_hook_still_answers_after_an_error_of_its_own():
+    x, answers = tensor([1.0], grad=True), iter([None, tensor([3.0])])
+    result = x.clone()
+    hooks.add_hook(result, lambda _: next(answers) + 0)
+    with pytest.raises(OSError, match="NoneType"):
+        result.backward(retain_graph=True)
+    result.backward()
+    assert x.grad.tolist() == [3]

@@ -27,6 +27,12 @@ def test_tensors_sharded_by_classes(ranks):
     run_ranks(ranks, "-m", "tests.programs.sharded_classes")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_uneven_and_empty_shards(ranks):
+    run_ranks(ranks, "-m", "tests.programs.uneven_shards")
+
+
 @each_of_logits
 def test_a_group_must_be_one(op):
     with pytest.raises(TypeError, match=r"'group' must be a paddle\.distributed group, not list"):

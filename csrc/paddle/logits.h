@@ -40,17 +40,8 @@ class Logits {
     define("pn_row_parts", 0, joined(inputs, {"Summary", "Incoming", "Gathered"}), {"Parts"},
            on_its_device<parts>);
     const char* const dynamic = "pn_dynamic_logits";
-    define(dynamic, 0, joined(inputs, {"Summary"}), {"Out"}, on_its_device<forward>)
-        .SetInferShapeFn([](const Shapes& shapes, const std::vector<Shapes>& lists,
-                            const Attributes& attributes) {
-          return Shapes{infer_shape(shapes, lists, attributes)[0]};
-        })
-        .SetInferDtypeFn([](const DataTypes& dtypes, const std::vector<DataTypes>& lists,
-                            const Attributes& attributes) {
-          return DataTypes{infer_dtype(dtypes, lists, attributes)[0]};
-        })
-        .SetInferSpmdFn(shard_forward);
-    define(dynamic, 1, saved, gradients, on_its_device<backward>).SetInferSpmdFn(shard_backward);
+    define(dynamic, 0, joined(inputs, {"Summary"}), {"Out"}, on_its_device<forward>);
+    define(dynamic, 1, saved, gradients, on_its_device<backward>);
     define(dynamic, 2, joined(joined(inputs, {Grad("Out")}), each(Grad, gradients)),
            joined(each(New, gradients), {Grad(Grad("Out"))}), on_its_device<double_backward>);
   }
@@ -179,22 +170,6 @@ class Logits {
                                const Attributes& attributes) {
     return {decoded(paddle::any_cast<Options>(attributes[0]), inputs[kX]).result_dtype,
             DataType::FLOAT64};
-  }
-
-  // Python has gathered the classes, and given x as each stand-in. So the elementwise rules hold.
-  static phi::distributed::SpmdInfo shard_forward(const Shardings& inputs,
-                                                  const Attributes& attributes) {
-    auto rule = pn::shard_forward<2>(inputs, attributes);
-    rule.first = {rule.first[kX], rule.first[kY], rule.first[kX], rule.first[kX]};
-    return rule;
-  }
-  static phi::distributed::SpmdInfo shard_backward(const Shardings& inputs, const Attributes&) {
-    const Shape full = broadcast(common::vectorize(sharding(inputs, kX).dims()),
-                                 common::vectorize(sharding(inputs, kY).dims()));
-    auto rule = shard_gradients<2>(
-        inputs, {common::make_ddim(full), sharding(inputs, kIncoming).dist_attr()});
-    rule.first = {rule.first[kX], rule.first[kY], rule.first[kX], rule.first[kX], rule.first[2]};
-    return rule;
   }
 };
 

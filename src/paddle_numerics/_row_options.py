@@ -19,6 +19,17 @@ class RowOptions(NamedTuple):
 
 class RowCall(NamedTuple):
     function: str
-    operands: list[Tensor]  # of one dtype
+    operands: list[Tensor]
+    operand_dtype: str  # which the operands have by the time that they reach a path
     options: RowOptions
     label: Tensor | None = None  # with an axis in the place of the classes
+    keepdim: bool = True  # of the first result. Any entropy after it never keeps the class axis
+
+    @property
+    def keeps_axis(self) -> list[bool]:
+        """For each result."""
+        return [self.keepdim, *[False] * self.options.with_entropy]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return self.operands if self.label is None else [*self.operands, self.label]

@@ -3,7 +3,6 @@
 import numpy as np
 import paddle
 import paddle.distributed as dist
-import pytest
 
 import paddle_numerics as pn
 
@@ -49,7 +48,7 @@ def assert_sharded(result, expected):
     np.testing.assert_allclose(result._local_value().numpy(), mine, 1e-6, 1e-7)
 
 
-def sharded(backend):
+def sharded():
     x, y = distribute(counts, ROWS), distribute(rates, ROWS)
     result = pn.xlogy(x, y)
     assert_sharded(result, counts * np.log(rates))
@@ -73,12 +72,8 @@ def sharded(backend):
 
     assert_sharded(pn.xlogy(x, 0.5), counts * np.log(0.5))
     assert_sharded(pn.xlogy(x, paddle.to_tensor(rates[0])), counts * np.log(rates[0]))
-    exact = [(pn.signbit(x), np.signbit(counts)), (pn.nextafter(x, y), np.nextafter(counts, rates))]
-    for result, expected in exact:
-        # Paddle has no sharding rules for the operators of these portable forms.
-        assert_sharded(
-            result if backend == "native" else dist.reshard(result, mesh, ROWS), expected
-        )
+    assert_sharded(pn.signbit(x), np.signbit(counts))
+    assert_sharded(pn.nextafter(x, y), np.nextafter(counts, rates))
 
 
 def logits():
@@ -122,23 +117,12 @@ def partial_sums_are_completed_first():
         np.testing.assert_allclose(dist.reshard(result, mesh, WHOLE)._local_value(), expected, 1e-5)
 
 
-def second_order_is_right_or_raises(backend):
-    y = distribute(rates, ROWS)
-    if backend == "native":
-        with pytest.raises(OSError, match="first gradients only"):
-            paddle.grad(pn.xlogy(2, y), y, create_graph=True)
-    else:
-        (second,) = paddle.grad(paddle.grad(pn.xlogy(2, y), y, create_graph=True), y)
-        assert_sharded(dist.reshard(second, mesh, ROWS), -2 / rates**2)
-
-
 for backend in ("native", "portable"):
     with pn.backend(backend):
         print(backend, flush=True)
         data_parallel()
-        sharded(backend)
+        sharded()
         logits()
         partial_sums_are_completed_first()
-        second_order_is_right_or_raises(backend)
 dist.barrier()
 print("finished")

@@ -16,6 +16,9 @@ import paddle_numerics as pn
 
 from ..label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
 from ..logit_table import LOGIT_ROWS, LOGIT_TABLE
+from ..table import TABLE
+from . import shards
+from .shards import whole
 
 dist.init_parallel_env()
 RANKS = dist.get_world_size()
@@ -28,22 +31,7 @@ KL = LOGIT_ROWS["kl_from_logits"]
 
 
 def distribute(values, placements, grad=True, mesh=MESH):
-    return dist.shard_tensor(paddle.to_tensor(values, stop_gradient=not grad), mesh, placements)
-
-
-def whole(x):
-    """By hand, so that nothing rests on Paddle's handling of uneven shards."""
-    shards = []
-    dist.all_gather_object(shards, x._local_value().numpy())
-    shards = [shards[rank] for rank in x.process_mesh.process_ids]
-    for size, placement in reversed(list(zip(x.process_mesh.shape, x.placements, strict=True))):
-        groups = [shards[i : i + size] for i in range(0, len(shards), size)]
-        if placement.is_shard():
-            shards = [np.concatenate(each, placement.get_dim()) for each in groups]
-        else:
-            shards = [sum(each) if placement.is_partial() else each[0] for each in groups]
-    assert list(shards[0].shape) == list(x.shape)
-    return shards[0]
+    return shards.distribute(values, mesh, placements, grad)
 
 
 def check(op, classes, path, mesh=MESH, placements=CLASSES):
@@ -118,9 +106,23 @@ def ranks_that_do_not_share_classes_place_the_results_alike(path):
     one_slice = dist.ProcessMesh([[rank] for rank in range(RANKS)])
     for op in LOGIT_TABLE:
         check(op, 12, path, one_slice, [dist.Replicate(), dist.Shard(1)])
+
+
+def a_rank_outside_the_mesh_gets_the_same_kind_of_result():
+    """It has no numbers, but the stages of a pipeline must agree on all else."""
+
+    def kind_of_result(op):
+        tensors = [distribute(x, CLASSES) for x in op.ordinary("float64", (4, 12))]
+        result = op(*tensors)
+        if not result.stop_gradient:
+            assert [each.shape for each in paddle.grad(result, tensors)] == [[4, 12]] * op.arity
+        return result.shape, result.dtype, result.placements, result.stop_gradient
+
+    for op in (*TABLE, *LOGIT_TABLE):
+        expected = kind_of_result(op)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(dist, "get_rank", lambda: RANKS)  # a rank outside the mesh
-            check(op, 12, path)
+            patch.setattr(dist, "get_rank", lambda: RANKS)
+            assert kind_of_result(op) == expected
 
 
 def refusals():
@@ -153,6 +155,7 @@ for path in ("native", "portable"):
         a_mesh_whose_ranks_are_not_in_order(path)
         a_mesh_of_a_part_of_the_job()
         ranks_that_do_not_share_classes_place_the_results_alike(path)
+        a_rank_outside_the_mesh_gets_the_same_kind_of_result()
         refusals()
 dist.barrier()
 print("finished")

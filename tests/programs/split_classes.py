@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import os
+import types
 
 import numpy as np
 import paddle
@@ -165,6 +166,66 @@ def ranks_that_differ_in_their_path():
     KL.check(results, operands, g, "portable")
 
 
+def in_different_orders(first, second):
+    """A loss of two calls. Terms of 0 make rank 1 run their backward passes in the other order."""
+
+    def loss_of(x, y):
+        a, b = ((each * each).sum() for each in (first(x), second(y)))
+        late, early = (a, b) if RANK == 1 else (b, a)
+        for _ in range(9):
+            late = late + 0
+        return early + late
+
+    arrays = KL.ordinary("float64", (3, 12))
+    return arrays, functools.partial(
+        whole_results, loss_of, arrays, np.ones((), "f8"), uneven(12), reduces=True
+    )
+
+
+def graphs_that_differ_between_the_ranks():
+    label = np.array([[0, 11], [5, 5], [-100, 2]])
+    teacher = KL.ordinary("float64", (3, 12), seed=5)[0]
+    own = tensor(mine(teacher, uneven(12)))
+    for function in [
+        lambda x, teacher, **options: pn.entropy_from_logits(x, **options),
+        lambda x, teacher, **options: pn.log_prob_from_logits(x, tensor(label), **options),
+        lambda x, teacher, **options: pn.kl_from_logits(x, teacher, **options),
+        lambda x, teacher, **options: pn.js_from_logits(x, teacher, **options),
+    ]:
+        split = functools.partial(function, teacher=own, group=GROUP)
+        arrays, run = in_different_orders(split, split)
+        for x, found in zip(arrays, run()[1:], strict=True):
+            # One rank's gradient, which other tests hold to the oracles.
+            expected = dynamic(lambda x, f=function: (f(x, tensor(teacher)) ** 2).sum(), [x], 1.0)
+            np.testing.assert_allclose(found, expected[1], 1e-11, 1e-14)
+
+    def recomputed(x, reentrant):
+        return recompute(
+            lambda x: pn.entropy_from_logits(x, group=GROUP) * 2,
+            x,
+            use_reentrant=reentrant,
+            preserve_rng_state=False,
+        )
+
+    log_softmax = functools.partial(pn.log_softmax, group=GROUP)
+    reentrant, other = (functools.partial(recomputed, reentrant=each) for each in (True, False))
+    for calls, passes in [
+        ([log_softmax] * 2, "backward pass of call .* backward pass of call"),
+        ([reentrant] * 2, "recomputation pass of call .* recomputation pass of call"),
+        ([other] * 2, "recomputation pass of call .* recomputation pass of call"),
+        ([log_softmax, reentrant], "(backward .* recomputation|recomputation .* backward)"),
+    ]:
+        # An error inside a PyLayer would leave gradients switched off.
+        with paddle.enable_grad(), pytest.raises(Exception, match=f"out of step.*{passes}"):
+            in_different_orders(*calls)[1]()
+
+    # Only one rank runs the backward pass, and the others go on to their next call.
+    result = log_softmax(tensor(np.ones((2, 3)), grad=True))
+    with pytest.raises((OSError, RuntimeError), match="forward pass .* backward pass"):
+        result.backward() if RANK == 1 else log_softmax(result)
+    np.testing.assert_allclose(numpy(log_softmax(result)), -math.log(3 * RANKS))
+
+
 def refusals():
     x, label, is_odd = paddle.ones([2, 3]), paddle.to_tensor([0, 1]), int(RANK == 1)
     kl, pick = (
@@ -184,6 +245,7 @@ def refusals():
         (ValueError, "differ in which logits need a gradient", lambda: kl(x, trained)),
         (ValueError, "the class axis is empty", lambda: kl(x[:, :0], x[:, :0])),
         (ValueError, "differ in the labels", lambda: pick(x, label + 99 * is_odd)),
+        (ValueError, "differ in the labels", lambda: pick(x, label.flip(0) if is_odd else label)),
         (ValueError, f"label 99 is neither one of the {3 * RANKS}", lambda: pick(x, label + 99)),
     ]:
         with pytest.raises(error, match=message):
@@ -255,22 +317,59 @@ def the_recipe():
     np.testing.assert_allclose(gradient.astype("f8"), 0.49 * slope - hard_slope, 0, 2**-7)
 
 
+def with_labels(x, group):
+    label = paddle.arange(len(x))
+    return sum(pn.log_prob_from_logits(x, label, return_entropy=True, group=group))
+
+
 def traffic():
-    def bytes_sent(op, classes):
+    def bytes_of_each_exchange(op, arity, shape):
         sizes, all_gather = [], dist.stream.all_gather
 
-        def counting(result, own, group):
+        def counting(result, own, group, **options):
             sizes.append(own.size * own.element_size())
-            all_gather(result, own, group)
+            all_gather(result, own, group, **options)
 
-        operands = [tensor(x, grad=True) for x in op.ordinary("float32", (4, classes))]
+        operands = [tensor(x, grad=True) for x in KL.ordinary("float32", shape)[:arity]]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(dist.stream, "all_gather", counting)
             op(*operands, group=GROUP).sum().backward()
-        return sum(sizes)
+        return sizes
 
-    for op in LOGIT_TABLE:
-        assert 0 < bytes_sent(op, 1000) == bytes_sent(op, 8000) < 4 * 256
+    for op, arity in [*((op, op.arity) for op in LOGIT_TABLE), (with_labels, 1)]:
+        few, long, many = (
+            bytes_of_each_exchange(op, arity, shape) for shape in [(4, 1000), (4, 8000), (64, 5000)]
+        )
+        print(op, len(few), len(many))
+        assert 0 < sum(few) == sum(long) < 4 * 256
+        assert len(few) == len(many) <= (4 if PATH == "native" else 8)
+
+
+def as_on_a_device():
+    """There a pass reads the device once, after waiting for the caller's stream."""
+    events, read = [], paddle.Tensor.numpy
+    stream = types.SimpleNamespace(synchronize=lambda: events.append("wait"))
+
+    def on_a_device(function):
+        def call(*operands, **options):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(paddle.base.core.Place, "is_cpu_place", lambda _: False)
+                patch.setattr(pn._dispatch.backend, "_device_of", lambda *_: "cpu")
+                patch.setattr(pn._portable.primitives, "has_float64", lambda _: True)
+                patch.setattr(paddle.device, "current_stream", lambda _: stream)
+                patch.setattr(paddle.Tensor, "numpy", lambda x: events.append("read") or read(x))
+                return function(*operands, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pn._ranks.Ranks, "are_on_host", False)
+        for op in LOGIT_TABLE:
+            patch.setattr(pn, op.name, on_a_device(getattr(pn, op.name)))
+            # These rows take every round that there is.
+            check(op, stacked(op, "float32", 10), uneven(10), scale=1 if op.reduces else 1e20)
+        on_a_device(with_labels)(paddle.ones([2, 3]), GROUP)
+    assert events == ["wait", "read"] * (len(LOGIT_TABLE) + 1)
 
 
 def peak_memory():
@@ -294,10 +393,12 @@ a_broadcast_teacher()
 labels()
 hooks_and_a_second_backward_pass()
 ranks_that_differ_in_their_path()
+graphs_that_differ_between_the_ranks()
 refusals()
 training_behind_a_layer_that_is_split_by_columns()
 the_recipe()
 traffic()
+as_on_a_device()
 if PATH == "native":
     peak_memory()
 dist.barrier()

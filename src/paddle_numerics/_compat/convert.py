@@ -38,6 +38,14 @@ def constant(value: complex, dtype: str, beside: Tensor) -> Tensor:
     return _graph_constant(value.real, dtype)
 
 
+def whole_number(value: int, beside: Tensor) -> Tensor:
+    """A 0-D int64 tensor. A constant passes through a double, so a long one is made of two."""
+    if abs(value) <= 2**53:
+        return constant(value, "int64", beside)
+    high, low = divmod(value, 2**32)
+    return whole_number(high, beside) * whole_number(2**32, beside) + whole_number(low, beside)
+
+
 def _graph_constant(value: float, dtype: str) -> Tensor:
     # A graph merges the constants 0.0 and -0.0, and a saved one cannot hold inf or NaN.
     def full(number: float) -> Tensor:

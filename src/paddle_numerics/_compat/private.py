@@ -1,6 +1,7 @@
 """Every private Paddle API that we use, with the reason. Any of them may be missing (None)."""
 
 import importlib
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -43,14 +44,17 @@ assign_into = _find("paddle._C_ops", "assign_out_", for_native=False) or paddle.
 rebind = _find("paddle.pir", "Value.value_assign", for_native=False)
 
 # Tensor.register_hook, less a wrapper that costs as much again.
-add_hook = _find("paddle", "Tensor._register_grad_hook")
+add_hook = (
+    _find("paddle", "Tensor._register_grad_hook", for_native=False) or paddle.Tensor.register_hook
+)
 
-# A distributed tensor's own shard and back, with gradients. The public local_map gives no way to
-# mend the shape of a result whose shards are uneven, which the third does.
-_AUTO_PARALLEL = "paddle.distributed.auto_parallel.api"
-to_local = _find(_AUTO_PARALLEL, "dtensor_to_local", for_native=False)
-from_local = _find(_AUTO_PARALLEL, "dtensor_from_local", for_native=False)
+# A distributed tensor's own shard, and back. The public local_map takes all shards to be equally
+# large, and fails on an empty one.
+local_value = _find("paddle", "Tensor._local_value", for_native=False)
+local_shape = operator.attrgetter("_local_shape")
+from_local = _find("paddle.distributed.auto_parallel.api", "dtensor_from_local", for_native=False)
 share_contents = _find("paddle", "Tensor._share_underline_tensor_to", for_native=False)
+set_shape = _find("paddle.base.core", "DenseTensor._set_dims", for_native=False)
 
 # The public ProcessMesh takes a serial number, from which distributed dropout makes its seeds.
 # A mesh that only some ranks made would change the seeds of later meshes on those ranks alone.

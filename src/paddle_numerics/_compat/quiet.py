@@ -4,4 +4,4 @@ import inspect
 
 import paddle
 
-split, highest = inspect.unwrap(paddle.split), inspect.unwrap(paddle.max)
+split, lowest, highest = map(inspect.unwrap, (paddle.split, paddle.min, paddle.max))

@@ -1,28 +1,25 @@
 """What only the Python stack tells about autograd. If a name is gone, the answers are safe."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from types import FrameType
+from typing import Any
+
+from paddle.autograd import PyLayerContext
 
 _RECOMPUTE = "paddle.distributed.fleet.recompute.recompute"
 
 
-def is_last_backward() -> bool:
-    """Whether the pass that called this function's caller, a hook, frees the graph."""
-    # paddle.grad works on a copy of the graph, and so frees nothing.
-    frame = sys._getframe(2)
-    if frame.f_code.co_name != "backward":
-        return False
-    given = frame.f_locals
-    return not given.get("retain_graph", True) and not given.get("create_graph")
+def _is_recompute_run(frame: FrameType) -> bool:
+    is_paddles = frame.f_globals.get("__name__") == _RECOMPUTE
+    return is_paddles and hasattr(frame.f_locals.get("storage"), "__dict__")
 
 
 def recompute_runs() -> Iterator[FrameType]:
     """The runs and repeats of a non-reentrant `recompute` around this call, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        is_paddles = frame.f_globals.get("__name__") == _RECOMPUTE
-        if is_paddles and hasattr(frame.f_locals.get("storage"), "__dict__"):
+        if _is_recompute_run(frame):
             yield frame
         frame = frame.f_back
 
@@ -47,3 +44,31 @@ def as_first_computed(choice: str, opened_in: FrameType | None, default: str) ->
     for notes in first_runs:
         notes["paddle_numerics_backend"] = choice
     return choice
+
+
+def _repeatable_runs() -> Iterator[tuple[Any, bool]]:
+    """For each `recompute` around this call, innermost first: its state, and whether it repeats.
+
+    The reentrant kind is a PyLayer, as are the copies of it that training libraries have.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        name, (first_argument, *_) = frame.f_code.co_name, (*frame.f_code.co_varnames, "self")
+        # Reading a Layer's variables would keep their tensors alive until it returns.
+        if name in ("forward", "backward") and first_argument != "self":
+            context = frame.f_locals.get(first_argument)
+            if isinstance(context, PyLayerContext):
+                yield context, name == "backward"
+        elif _is_recompute_run(frame):
+            yield frame.f_locals["storage"], name == "unpack"
+        frame = frame.f_back
+
+
+def as_first_run(topic: Hashable, value: int) -> int:
+    """`value`; but where `recompute` repeats a function, the first that its first run noted."""
+    for state, repeats in _repeatable_runs():
+        notes = vars(state).setdefault("paddle_numerics_notes", {})
+        if repeats:
+            return int(notes.get(topic, value))
+        notes.setdefault(topic, value)
+    return value

@@ -117,7 +117,7 @@ def _check_shapes(function: str, x: Tensor, y: Tensor) -> None:
             )
 
 
-def _common_dtype(operands: list[Any]) -> str:
+def common_dtype(operands: list[Any]) -> str:
     floating = [t for t in operands if is_tensor(t) and dtype_of(t) not in INTEGERS]
     # A 0-D tensor defers to one of higher rank, as in Paddle's arithmetic.
     leading = [dtype_of(t) for t in floating if t.ndim > 0] or [dtype_of(t) for t in floating]
@@ -171,7 +171,7 @@ def promoted(
 ) -> list[Tensor]:
     """Checked operands as tensors of one dtype: `dtype`, or the one that they promote to."""
     values = list(operands.values())
-    dtype = dtype or _common_dtype(values)
+    dtype = dtype or common_dtype(values)
     if dtype in FLOAT8S and mode is not DYNAMIC:
         for name, value in operands.items():
             if not is_tensor(value) or dtype_of(value) != dtype:

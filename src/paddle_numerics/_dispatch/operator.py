@@ -11,9 +11,17 @@ from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.saving import watch_saves
 from .._declarations import ELEMENTWISE
 from .._native.call import Registered
-from . import backend
-from .operands import check_tensor, checked, describe_type, is_tensor, plain_device, promoted
-from .overwrite import overwrite, safe_from_overwriting
+from . import backend, shards
+from .operands import (
+    check_tensor,
+    checked,
+    common_dtype,
+    describe_type,
+    is_tensor,
+    plain_device,
+    promoted,
+)
+from .overwrite import on_copies, overwrite
 
 
 class Operator:
@@ -51,24 +59,36 @@ class Operator:
     ) -> Tensor:
         """The general route: check and promote, `compute`, and hand the result over."""
         with without_autocast():
-            tensors = self._prepare(mode, self.name, operands, dtype)
+            values = self._checked(mode, self.name, operands)
             if out is None:
-                return compute(mode, *tensors)
+                return self._result(mode, self.name, values, compute, dtype)
             if not is_tensor(out):
                 raise TypeError(f"{self.name}(): 'out' must be a Tensor, not {describe_type(out)}")
             check_tensor(self.name, "out", out)
-            return overwrite(
-                mode, self.name, out, compute(mode, *safe_from_overwriting(mode, tensors))
-            )
+            result = self._result(mode, self.name, values, on_copies(compute), dtype)
+            return overwrite(mode, self.name, out, result)
 
-    def _prepare(
-        self, mode: Mode, function: str, operands: tuple[Any, ...], dtype: str | None = None
-    ) -> list[Tensor]:
+    def _checked(self, mode: Mode, function: str, operands: tuple[Any, ...]) -> list[Any]:
         named = dict(zip(self._parameters, operands, strict=True))
-        named = checked(mode, function, named, self._dtypes)
-        if not self._differentiable and len(named) == 1:  # it takes each dtype as it is
-            return list(named.values())
-        return promoted(mode, function, named, dtype)
+        return list(checked(mode, function, named, self._dtypes).values())
+
+    def _result(
+        self,
+        mode: Mode,
+        function: str,
+        operands: list[Any],
+        compute: Callable[..., Tensor],
+        dtype: str | None = None,
+    ) -> Tensor:
+        def of_dense(*operands: Any) -> Tensor:
+            if not self._differentiable and len(operands) == 1:  # it takes each dtype as it is
+                return compute(mode, *operands)
+            named = dict(zip(self._parameters, operands, strict=True))
+            return compute(mode, *promoted(mode, function, named, dtype))
+
+        if shards.any_is_distributed(operands):
+            return shards.elementwise(function, operands, of_dense)
+        return of_dense(*operands)
 
     def compute(self, mode: Mode, *operands: Tensor) -> Tensor:
         if mode is not DYNAMIC:
@@ -92,15 +112,14 @@ class Operator:
         if mode is not DYNAMIC:
             raise RuntimeError(f"{function}() works in dynamic mode only; use {self.name}()")
         with without_autocast():
-            operands = self._prepare(mode, function, (x, y))
+            operands = self._checked(mode, function, (x, y))
             if x.is_leaf and mode.records(x):
                 raise ValueError(f"{function}(): 'x' is a leaf that needs a gradient")
-            if operands[0].dtype != x.dtype:
+            if (dtype := common_dtype(operands)) != dtype_of(x):
                 raise TypeError(
-                    f"{function}(): the result has dtype {dtype_of(operands[0])}, "
-                    f"but 'x' has {dtype_of(x)}"
+                    f"{function}(): the result has dtype {dtype}, but 'x' has {dtype_of(x)}"
                 )
-            result = self.compute(mode, *safe_from_overwriting(mode, operands))
+            result = self._result(mode, function, operands, on_copies(self.compute))
             if result.shape != x.shape:
                 raise ValueError(
                     f"{function}(): the result has shape {list(result.shape)}, "

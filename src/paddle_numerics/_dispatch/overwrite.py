@@ -1,5 +1,7 @@
 """Writes a result into the caller's tensor, for `out=` and the in-place forms."""
 
+from collections.abc import Callable
+
 import paddle
 from paddle import Tensor
 
@@ -8,9 +10,14 @@ from .._compat.convert import detached
 from .._compat.mode import DYNAMIC, Mode
 
 
-def safe_from_overwriting(mode: Mode, operands: list[Tensor]) -> list[Tensor]:
-    """The gradient needs the operands as they were."""
-    return [x.clone() for x in operands] if any(map(mode.records, operands)) else operands
+def on_copies(compute: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`compute`, for operands that are about to be overwritten. The gradient needs their values."""
+
+    def compute_on_copies(mode: Mode, *operands: Tensor) -> Tensor:
+        is_recorded = any(map(mode.records, operands))
+        return compute(mode, *(x.clone() if is_recorded else x for x in operands))
+
+    return compute_on_copies
 
 
 def overwrite(mode: Mode, function: str, target: Tensor, result: Tensor) -> Tensor:

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from paddle import Tensor
 
+from .._compat.convert import cast
 from .._compat.dtypes import FLOATS, INTEGERS, dtype_of, name_of, promote
 from .._compat.mode import Mode
 from .._row_options import RowCall, RowOptions
-from .operands import checked, checked_beside, describe_type, is_tensor, promoted
+from .operands import checked, checked_beside, common_dtype, describe_type, is_tensor
 
 
 def integer(function: str, name: str, value: Any) -> int:
@@ -97,11 +98,14 @@ def call(
     operands = checked(mode, function, operands, FLOATS + INTEGERS)
     # Integers that are to give float64 must not pass through float32.
     are_integers = dtype is not None and all(dtype_of(x) in INTEGERS for x in operands.values())
-    through = "float64" if are_integers and name_of(dtype) == "float64" else None
-    tensors = promoted(mode, function, operands, through)
-    own = dtype_of(tensors[0])
+    tensors = list(operands.values())
+    own = "float64" if are_integers and name_of(dtype) == "float64" else common_dtype(tensors)
     dtype = own if dtype is None else _result_dtype(function, dtype, own)
-    return RowCall(function, tensors, RowOptions(axis, dtype, **given))
+    return RowCall(function, tensors, own, RowOptions(axis, dtype, **given))
+
+
+def promoted(mode: Mode, call: RowCall) -> RowCall:
+    return call._replace(operands=[cast(mode, x, call.operand_dtype) for x in call.operands])
 
 
 def label(mode: Mode, x: Tensor, value: Any, axis: int) -> Tensor:
@@ -131,7 +135,7 @@ def check_classes(call: RowCall, classes: int, labels: NDArray[Any] | None) -> N
     """`classes` are those of all ranks."""
     if classes == 0 and call.function != "log_softmax":
         raise ValueError(f"{call.function}(): the class axis is empty")
-    if labels is None:
+    if labels is None or classes == 0:
         return
     ignore_index = call.options.ignore_index
     bad = labels[((labels < 0) | (labels >= classes)) & (labels != np.int64(ignore_index))]

@@ -1,5 +1,6 @@
 """An operator on rows of logits, and the route that a call of it takes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from .._declarations import OF_LOGITS
 from .._native import logits
 from .._ranks import OfGroup, Ranks
 from .._row_options import RowCall
-from . import backend, row_arguments, sharded_rows, split_rows
+from . import backend, row_arguments, sharded_rows, shards, split_rows
 from .operands import checked, is_tensor
 
 
@@ -56,8 +57,7 @@ class RowOperator:
             with split_rows.refusing_together(mode, self._name, group):
                 keepdim = row_arguments.flag(self._name, "keepdim", keepdim)
                 call = self._checked(mode, operands, weight=row_arguments.weight(weight), **given)
-            (result,) = self._results(mode, call, group)
-            return result if keepdim else _without_axis(mode, result, call.options.axis)
+            return self._results(mode, call._replace(keepdim=keepdim), group)[0]
 
     def map(self, x: Any, *, group: Any, axis: Any, **given: Any) -> Tensor:
         mode = current_mode()
@@ -95,38 +95,46 @@ class RowOperator:
                 label = row_arguments.label(mode, x, label, options.axis)
             if given["dtype"] is None and options.dtype in HALVES:
                 options = options._replace(dtype="float32")
-            axis, has_axis = options.axis, label.ndim == x.ndim
-            call = RowCall(self._name, [x], options, label if has_axis else with_axis(label, axis))
-            picked, *entropy = self._results(mode, call, group)
-            picked = picked if has_axis else _without_axis(mode, picked, axis)
-            return [picked, *(_without_axis(mode, each, axis) for each in entropy)]
+            has_axis = label.ndim == x.ndim
+            label = shards.with_memory(label)
+            label = label if has_axis else with_axis(label, options.axis)
+            call = call._replace(options=options, label=label, keepdim=has_axis)
+            return self._results(mode, call, group)
 
     def _checked(self, mode: Mode, operands: tuple[Any, ...], **given: Any) -> RowCall:
         named = dict(zip(self._parameters, operands, strict=True))
         return row_arguments.call(mode, self._name, named, **given)
 
     def _results(self, mode: Mode, call: RowCall, group: Any) -> list[Tensor]:
+        if split_rows.is_shared(group):
+            return self._of_dense(mode, call, OfGroup(group))
+        if shards.any_is_distributed(call.tensors):
+            return sharded_rows.results(call, functools.partial(self._of_dense, mode))
+        return self._of_dense(mode, call, None)
+
+    def _of_dense(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
+        if ranks:
+            results = split_rows.results(call, ranks, self._on_path)
+        else:
+            results = self._of_whole_rows(mode, call)
+        return [
+            x if keeps else _without_axis(mode, x, call.options.axis)
+            for x, keeps in zip(results, call.keeps_axis, strict=True)
+        ]
+
+    def _of_whole_rows(self, mode: Mode, call: RowCall) -> list[Tensor]:
         if mode is not DYNAMIC:
             watch_saves()
-        elif split_rows.is_shared(group):
-            return split_rows.results(call, OfGroup(group), self._on_path)
-        elif sharded_rows.has_sharded_classes(call):
-            return sharded_rows.results(call, self._of_shards)
-
+        call = row_arguments.promoted(mode, call)
         x, label = call.operands[0], call.label
         classes = min((each.shape[call.options.axis] for each in call.operands), key=abs)
         # Elsewhere, finding out about the labels would mean waiting.
-        is_at_hand = mode is DYNAMIC and label is not None and not label.is_dist()
+        is_at_hand = mode is DYNAMIC and label is not None
         labels = label.numpy() if is_at_hand and label.place.is_cpu_place() else None  # type: ignore[union-attr]
         row_arguments.check_classes(call, classes, labels)
         if classes == 0:
             return [cast(mode, x, call.options.dtype).clone()]
         return self._on_path(mode, call, backend.is_native_for(mode, call.operands))
-
-    def _of_shards(self, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
-        if ranks is None:
-            return self._results(DYNAMIC, call, None)
-        return split_rows.results(call, ranks, self._on_path)
 
     def _on_path(self, mode: Mode, call: RowCall, is_native: bool) -> list[Tensor]:
         return logits.results(mode, call) if is_native else self._portable(mode, call)

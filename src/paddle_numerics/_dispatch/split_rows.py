@@ -1,14 +1,13 @@
 """The route of a call whose classes are split across ranks.
 
-Every call starts with one exchange, in which the ranks tell each other what they have been given.
+Every call starts with a roll call, in which the ranks tell each other what they have been given.
 From then on they decide everything alike, so that none is left waiting in a collective.
 """
 
 import contextlib
 import hashlib
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ import paddle
 from paddle import Tensor
 from paddle.distributed.communication.group import Group
 
-from .._compat import private
-from .._compat.convert import cast, narrow, widen
+from .._compat import private, quiet
+from .._compat.convert import cast, narrow, whole_number, widen
 from .._compat.dtypes import dtype_of
 from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode
@@ -26,10 +25,11 @@ from .._native.higher_orders import refusing_second
 from .._portable.own_gradient import with_value
 from .._ranks import OfGroup, Ranks, Split
 from .._row_options import RowCall
-from . import backend, row_arguments
+from . import backend, row_arguments, shards
 from .operands import describe_type
 
 _REFUSALS = (TypeError, ValueError, RuntimeError)
+_PRIME = 2**31 - 1
 _NOTHING_TO_DO = contextlib.nullcontext()
 
 
@@ -67,23 +67,26 @@ def _telling_of_errors(function: str, ranks: Ranks) -> Iterator[None]:
         yield
     except Exception as error:
         _agree(function, ranks, error)
-        raise
 
 
 def _agree(
-    function: str, ranks: Ranks, given: dict[str, Any] | Exception, *numbers: int
-) -> list[tuple[int, ...]]:
-    """Each of two `numbers` from every rank, if all of them are `given` the same."""
+    function: str,
+    ranks: Ranks,
+    given: dict[str, Any] | Exception,
+    numbers: Sequence[int] = (),
+    on_device: Tensor | None = None,
+) -> tuple[int, list[list[int]]]:
+    """As `Ranks.begin_call`, if all ranks are `given` the same. Otherwise all of them raise."""
     digest = hashlib.blake2b(repr(given).encode(), digest_size=7).digest()
-    own = [-1, 0, 0] if isinstance(given, Exception) else [int.from_bytes(digest, "big"), *numbers]
-    digests, *rest = zip(*ranks.gathered_numbers(own), strict=True)
+    own = -1 if isinstance(given, Exception) else int.from_bytes(digest, "big")
+    number, (digests, *answers) = ranks.begin_call(function, [own, *numbers], on_device)
     if len(set(digests)) == 1 and digests[0] >= 0:
-        return rest
+        return number, answers
 
     if isinstance(given, Exception):
         kind = next((each for each in _REFUSALS if isinstance(given, each)), RuntimeError)
         ranks.gathered_objects(kind(str(given)))
-        return []
+        raise given
     of_ranks = ranks.gathered_objects(given)
     for rank, other in enumerate(of_ranks):
         if isinstance(other, Exception):
@@ -101,7 +104,7 @@ def _agree(
     )
 
 
-def _what_must_agree(call: RowCall, labels: np.ndarray | None) -> dict[str, Any]:
+def _what_must_agree(call: RowCall) -> dict[str, Any]:
     def but_for_classes(x: Tensor) -> list[int | str]:
         shape: list[int | str] = list(x.shape)
         shape[call.options.axis] = "classes"
@@ -109,18 +112,30 @@ def _what_must_agree(call: RowCall, labels: np.ndarray | None) -> dict[str, Any]
 
     options = call.options._asdict()
     del options["split"]
-    digest = (
-        None if labels is None else hashlib.blake2b(labels.astype("i8").tobytes(), digest_size=8)
-    )
     return {
         "the function": call.function,
         **{f"'{name}'": value for name, value in options.items()},
         "the shapes of the logits": [but_for_classes(x) for x in call.operands],
         "the dtype of the logits": dtype_of(call.operands[0]),
         "which logits need a gradient": [DYNAMIC.records(x) for x in call.operands],
-        "the shape of the labels": None if labels is None else labels.shape,
-        "the labels, which count over all classes; of their digests": digest and digest.hexdigest(),
+        "the shape of the labels": None if call.label is None else list(call.label.shape),
     }
+
+
+def _summary_of_labels(call: RowCall) -> Tensor | None:
+    """A checksum, and the lowest and highest label that counts. The labels stay on their device."""
+    if call.label is None or not call.label.size:
+        return None
+    labels = call.label.astype("int64").reshape([-1])
+    # Each place has its own weight, so that no shift or swap of labels keeps the checksum.
+    weights = paddle.ones_like(labels).cumsum()
+    for _ in range(2):
+        weights = (weights * 48_271 + 11) % _PRIME
+        weights = weights * weights % _PRIME
+    checksum = (labels % _PRIME * (weights + 1) % _PRIME).sum()
+    is_ignored = labels == whole_number(call.options.ignore_index, labels)
+    counted = paddle.where(is_ignored, paddle.zeros_like(labels), labels)
+    return paddle.stack([checksum, quiet.lowest(counted), quiet.highest(counted)])
 
 
 def _with_a_masked_class(x: Tensor, axis: int) -> Tensor:
@@ -130,34 +145,38 @@ def _with_a_masked_class(x: Tensor, axis: int) -> Tensor:
     return narrow(paddle.concat([widen(x), masked], axis), dtype_of(x))
 
 
-def _from_their_owners(picked: Tensor, labels: np.ndarray, split: Split) -> Tensor:
-    """Each rank has the right gradient for every label, but the right value only for its own."""
-    ends = list(itertools.accumulate(split.lengths))
-    owners = np.searchsorted(ends, labels, "right").clip(max=len(ends) - 1).reshape(1, -1)
+def _from_their_owners(picked: Tensor, ranks: Ranks) -> Tensor:
+    """Each rank has the right gradient for every label, but the value 0 for another rank's."""
     wide = widen(picked)
-    of_ranks = split.ranks.gathered(wide.detach().reshape([-1]))
-    places = paddle.to_tensor(owners, place=picked.place)
-    values = paddle.take_along_axis(of_ranks, places, 0, broadcast=False).reshape(wide.shape)
+    values = ranks.gathered(wide.detach().reshape([-1])).sum(0).reshape(wide.shape)
     return with_zeros_if_none_arrives(narrow(with_value(wide, values), dtype_of(picked)))
 
 
 def results(
     call: RowCall, ranks: Ranks, on_path: Callable[[Mode, RowCall, bool], list[Tensor]]
 ) -> list[Tensor]:
-    x, axis = call.operands[0], call.options.axis
-    with _telling_of_errors(call.function, ranks):
-        if any(each is not None and each.is_dist() for each in (*call.operands, call.label)):
+    function, axis = call.function, call.options.axis
+    with _telling_of_errors(function, ranks):
+        if shards.any_is_distributed(call.tensors):
             raise TypeError(
-                f"{call.function}(): a distributed tensor knows its own ranks; leave 'group' out"
+                f"{function}(): a distributed tensor knows its own ranks; leave 'group' out"
             )
-        labels = None if call.label is None else call.label.numpy()
+        call = row_arguments.promoted(DYNAMIC, call)
         is_native = backend.is_native_for(DYNAMIC, call.operands)
-    given, length = _what_must_agree(call, labels), x.shape[axis]
-    lengths, are_native = _agree(call.function, ranks, given, length, int(is_native))
-    split = Split(ranks, lengths)
-    row_arguments.check_classes(call, split.all_classes, labels)
+        of_labels = _summary_of_labels(call)
+    length = call.operands[0].shape[axis]
+    number, (lengths, are_native, checksums, lowest, highest) = _agree(
+        function, ranks, _what_must_agree(call), [length, is_native], of_labels
+    )
+    if len(set(zip(checksums, lowest, highest, strict=True))) > 1:
+        raise ValueError(
+            f"{function}(): the ranks of the group differ in the labels. These count over all "
+            "classes, and must be the same on every rank"
+        )
+    split = Split(ranks, tuple(lengths), number, {})
+    row_arguments.check_classes(call, split.all_classes, np.array([lowest[0], highest[0]]))
     if split.all_classes == 0:
-        return [cast(DYNAMIC, x, call.options.dtype).clone()]
+        return [cast(DYNAMIC, call.operands[0], call.options.dtype).clone()]
 
     operands = refusing_second(
         [each if DYNAMIC.records(each) else each.detach() for each in call.operands]
@@ -166,8 +185,6 @@ def results(
         operands = [_with_a_masked_class(each, axis) for each in operands]
     call = call._replace(operands=operands, options=call.options._replace(split=split))
     first, *rest = on_path(DYNAMIC, call, all(are_native))
-    if call.function == "log_softmax" and length == 0:
+    if function == "log_softmax" and length == 0:
         first = narrow(first_along(widen(first), axis, 0), dtype_of(first))
-    if labels is not None and labels.size:
-        first = _from_their_owners(first, labels, split)
-    return [first, *rest]
+    return [first if of_labels is None else _from_their_owners(first, ranks), *rest]

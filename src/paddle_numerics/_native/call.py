@@ -21,13 +21,7 @@ class Registered:
         self._none_wanted = (False,) * self._flag_count
 
     def __call__(self, mode: Mode, operands: Sequence[Tensor]) -> Tensor:
-        if mode is not DYNAMIC:
-            return self._in_graph(mode, operands)
-        if not any(x.is_dist() for x in operands):
-            return self.on_dense(operands)
-        if not self._differentiable or not any(map(mode.records, operands)):
-            return self._with_every_gradient([x.detach() for x in operands])
-        return self._with_every_gradient(higher_orders.refusing_second(operands))
+        return self.on_dense(operands) if mode is DYNAMIC else self._in_graph(mode, operands)
 
     def on_dense(self, operands: Sequence[Tensor]) -> Tensor:
         wanted = not operands[0].stop_gradient, not operands[-1].stop_gradient
@@ -41,11 +35,6 @@ class Registered:
             operands = [x.detach() for x in operands]  # Paddle itself would ignore no_grad
         return private.run_operator(self._name, *operands, *self._none_wanted)[0]
 
-    def _with_every_gradient(self, operands: Sequence[Tensor]) -> Tensor:
-        """A saved graph may be trained with other flags; sharding rules expect real gradients."""
-        flags = (True,) * self._flag_count
-        return private.run_operator(self._name, *operands, *flags)[0]
-
     def _in_graph(self, mode: Mode, operands: Sequence[Tensor]) -> Tensor:
         is_0d = all(x.ndim == 0 for x in operands)
         if self._differentiable:  # a custom gradient fails on a 0-D input
@@ -54,7 +43,8 @@ class Registered:
                 higher_orders.refusing_second_in_graph(x) if mode.records(x) else x
                 for x in operands
             ]
-        result = self._with_every_gradient(operands)
+        # A saved graph may be trained with other flags, so it computes every gradient.
+        result = private.run_operator(self._name, *operands, *(True,) * self._flag_count)[0]
         wanted = paddle.is_grad_enabled() and not all(x.stop_gradient for x in operands)
         if not (self._differentiable and wanted):
             result.stop_gradient = True

@@ -1,6 +1,6 @@
 """Turns the derivatives that Paddle would silently drop for a custom operator into errors.
 
-Those are the third in dynamic mode, and the second in a graph or on a distributed tensor.
+Those are the third in dynamic mode, and the second in a graph or on split classes.
 """
 
 import weakref
@@ -13,7 +13,9 @@ from paddle import Tensor
 from .._compat import private
 from .._compat.autocast import without_autocast
 from .._compat.convert import widen
+from .._compat.hooks import add_hook
 from .._compat.shapes import view_of
+from .._ranks import NO_SECOND_DERIVATIVES
 
 _ALIASES = {1: "pn_alias1", 2: "pn_alias2"}
 
@@ -27,19 +29,16 @@ def refusing_second_in_graph(x: Tensor) -> Tensor:
 
 def _hooked_view(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:
     view = view_of(x)
-    view.register_hook(hook)
+    add_hook(view, hook)
     return view
 
 
 def refusing_second(operands: Sequence[Tensor]) -> list[Tensor]:
-    """For distributed tensors, which `pn_alias` would gather onto every rank."""
+    """For split classes, whose second derivatives would need exchanges of their own."""
 
     def refuse(gradient: Tensor) -> None:
         if not gradient.is_leaf:
-            raise NotImplementedError(
-                "On a distributed tensor, and with 'group', paddle_numerics has first gradients "
-                "only: no create_graph."
-            )
+            raise NotImplementedError(NO_SECOND_DERIVATIVES)
 
     return [x if x.stop_gradient else _hooked_view(x, refuse) for x in operands]
 
@@ -93,7 +92,7 @@ class _ThirdOrderGuard:
             if incoming_zero and (other := incoming_zero()) is not None:
                 zero = zero + other
             guarded = (widen(gradient) - zero * zero).astype(gradient.dtype)
-        private.add_hook(guarded, _with_its_history)
+        add_hook(guarded, _with_its_history)
         return guarded
 
 
@@ -123,8 +122,8 @@ def run_refusing_third(
         return alive.at_operand(gradient) if alive else None
 
     for alias in aliases:
-        private.add_hook(alias, at_operand)
+        add_hook(alias, at_operand, is_repeatable=True)
     inputs = [x if x.stop_gradient else aliases.pop(0) for x in operands]
     result = private.run_operator(name, *inputs, *attributes)[0]
-    private.add_hook(result, guard.at_result)
+    add_hook(result, guard.at_result, is_repeatable=True)
     return result

@@ -1,6 +1,5 @@
 """Calls the operators for the functions of logits: csrc/paddle/logits.h."""
 
-import itertools
 import struct
 from collections.abc import Sequence
 
@@ -11,9 +10,9 @@ from .._compat import private, quiet
 from .._compat.autocast import without_autocast
 from .._compat.convert import narrow
 from .._compat.dtypes import FORMATS
+from .._compat.hooks import add_hook, is_last_backward
 from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
-from .._compat.stack import is_last_backward
 from .._ranks import Split
 from .._row_options import RowCall
 from . import higher_orders
@@ -27,6 +26,8 @@ _FUNCTIONS = (
     "js_from_logits",
     "log_prob_from_logits",
 )
+# The reductions of a row in float32, and those of a row that is then computed again in float64.
+_MOST_ROUNDS = dict.fromkeys(_FUNCTIONS, 1 + 1) | {"kl_from_logits": 1 + 3, "js_from_logits": 2 + 3}
 
 
 def _encoded(call: RowCall, wanted: Sequence[bool]) -> list[int]:
@@ -82,11 +83,6 @@ def _in_dynamic_mode(call: RowCall) -> Tensor:
     # Paddle itself would ignore no_grad.
     operands = [x if each else x.detach() for x, each in zip(call.operands, wanted, strict=True)]
     stand_in = operands[0].detach()
-    if any(x is not None and x.is_dist() for x in (*operands, call.label)):
-        # The rules for sharding expect real gradients.
-        options = _encoded(call, [True] * len(operands))
-        inputs = _inputs(higher_orders.refusing_second(operands), call.label, stand_in)
-        return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
     inputs, options = _inputs(operands, call.label, stand_in), _encoded(call, wanted)
     if not any(wanted) and not call.options.split:
         return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
@@ -97,23 +93,30 @@ def _in_dynamic_mode(call: RowCall) -> Tensor:
 
 
 def _run_rounds(
-    split: Split, inputs: list[Tensor], options: list[int], incoming: Tensor | None = None
+    split: Split,
+    inputs: list[Tensor],
+    options: list[int],
+    most: int,
+    incoming: Tensor | None = None,
 ) -> None:
-    """Until the summaries, the last of `inputs`, hold all that the rows need of the other ranks."""
+    """Until the summaries, the last of `inputs`, hold all that the rows need of the other ranks.
+
+    Asking a GPU whether any row needs another round would mean waiting, so it runs the `most`.
+    """
     of_all_ranks, order = inputs[0], int(incoming is not None)
     g = inputs[0] if incoming is None else incoming.detach()
-    for done in itertools.count():
+    for done in range(most + 1):
         (parts,) = private.run_operator(
             _PARTS, *inputs, g, of_all_ranks, options, _encoded_split(split, done, order)
         )
-        if not parts[:, 0].numpy().any():
+        if done == most or (split.ranks.are_on_host and not parts.numpy()[:, 0].any()):
             return
         of_all_ranks = split.ranks.gathered(parts)
 
 
 def _of_split_rows(function: str, split: Split, inputs: list[Tensor], options: list[int]) -> Tensor:
     held = [[x.detach() for x in inputs]]
-    _run_rounds(split, held[0], options)
+    _run_rounds(split, held[0], options, _MOST_ROUNDS[function])
     (result,) = private.run_operator(_DYNAMIC, *inputs, options, _encoded_split(split))
     if function != "log_softmax" or result.stop_gradient:
         return result
@@ -128,10 +131,11 @@ def _of_split_rows(function: str, split: Split, inputs: list[Tensor], options: l
                     if incoming is None
                     else incoming
                 )
-                _run_rounds(split, kept, options, g)
+                split.ranks.begin_backward(function, split.call_number)
+                _run_rounds(split, kept, options, _MOST_ROUNDS[function], g)
 
     shape, dtype = result.shape, result.dtype
-    private.add_hook(result, sum_over_ranks)
+    add_hook(result, sum_over_ranks)
     # The caller's own hooks, which may change the gradient, must come before ours.
     return view_of(result)
 

@@ -16,7 +16,7 @@ class _Divide:
     def value(self) -> Tensor:
         return paddle.divide(*self._operands)
 
-    def gradient(self, index: int, incoming: Tensor) -> Tensor:
+    def gradient(self, index: int, incoming: Tensor, spare: Tensor | None = None) -> Tensor:
         return self.gradient_with_history(index, incoming, *self._operands)
 
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ class _Log:
     def value(self) -> Tensor:
         return paddle.log(self._x)
 
-    def gradient(self, index: int, incoming: Tensor) -> Tensor:
+    def gradient(self, index: int, incoming: Tensor, spare: Tensor | None = None) -> Tensor:
         return incoming / self._x
 
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ class Form(abc.ABC):
             return own_gradient.apply(cls, *operands)
         return elementwise(mode, functools.partial(cls._in_graph, mode), *operands)
 
-    def gradient(self, index: int, incoming: Tensor) -> Tensor:
+    def gradient(self, index: int, incoming: Tensor, spare: Tensor | None = None) -> Tensor:
         factor, divisor, undefined = self.slope(index)
         result = incoming * factor
         del factor

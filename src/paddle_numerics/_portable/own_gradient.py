@@ -15,11 +15,10 @@ from paddle import Tensor
 from .._compat.autocast import without_autocast
 from .._compat.convert import narrow, widen
 from .._compat.dtypes import HALVES, dtype_of
+from .._compat.hooks import add_hook, is_last_backward
 from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC
 from .._compat.shapes import view_of
-from .._compat.stack import is_last_backward
-from .logits.pieces import InPieces
 from .primitives import broadcast, number, ones_of_broadcast
 
 
@@ -28,7 +27,8 @@ class Function(Protocol):
 
     def value(self) -> Tensor: ...
 
-    def gradient(self, index: int, incoming: Tensor) -> Tensor: ...
+    def gradient(self, index: int, incoming: Tensor, spare: Tensor | None = None) -> Tensor:
+        """`spare` has the operand's shape, and nobody else needs its memory."""
 
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         """`gradient`, as a function of tensors that have their history."""
@@ -131,9 +131,7 @@ def apply(
 
     def hook(index: int, incoming_of: Callable[[Tensor], Tensor]) -> _Hook:
         def gradient(arrived: Tensor) -> Tensor:
-            if isinstance(function, InPieces):
-                return function.gradient(index, incoming_of(arrived), arrived)
-            return function.gradient(index, incoming_of(arrived))
+            return function.gradient(index, incoming_of(arrived), arrived)
 
         def gradient_with_history(arrived: Tensor, *held: Tensor) -> Tensor:
             recorded = (arrange(widen(x)) if i in wanted else x for i, x in enumerate(held))
@@ -144,7 +142,7 @@ def apply(
         return _Hook(gradient, gradient_with_history, held, wanted)
 
     for index, incoming_of in zip(wanted, (collapse, lambda g: -collapse(g)), strict=False):
-        copies[index].register_hook(hook(index, incoming_of))
+        add_hook(copies[index], hook(index, incoming_of))
     first, *second = (arrange((gather or collapse)(copies[i])) for i in wanted)
     joined = first - (second[0] if second else first.detach())
     result = narrow(_overwritten(joined, value), dtype)

@@ -39,18 +39,14 @@ def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     return paddle.where(condition, a, b)
 
 
-def _can_reuse(*tensors: Tensor) -> bool:
-    return bool(paddle.in_dynamic_mode()) and not any(x.is_dist() for x in tensors)
-
-
 def reusing(scratch: Tensor, method: str, *others: Tensor) -> Tensor:
     """`scratch.method(*others)`, in place if possible: fresh memory costs more than a pass."""
-    return getattr(scratch, f"{method}_" if _can_reuse(scratch, *others) else method)(*others)
+    return getattr(scratch, f"{method}_" if paddle.in_dynamic_mode() else method)(*others)
 
 
 def replaced(scratch: Tensor, condition: Tensor, value: float) -> Tensor:
     """`where(condition, value, scratch)`, in place if possible."""
-    if _can_reuse(scratch, condition) and scratch.ndim and scratch.size:
+    if paddle.in_dynamic_mode() and scratch.ndim and scratch.size:
         return scratch.masked_fill_(condition, number(scratch, value))
     return where(condition, value, scratch)
 

@@ -1,6 +1,8 @@
 """log_softmax and the entropy."""
 
+import functools
 import math
+from typing import ClassVar
 
 import paddle
 from paddle import Tensor
@@ -20,7 +22,7 @@ from ..primitives import (
     reciprocal,
     where,
 )
-from .reductions import local_total
+from .reductions import OverClasses, any_of, local_total, total
 from .row_form import RowForm, change_of, each_class, zero_with_one_derivative
 from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
@@ -28,16 +30,17 @@ from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 class _OneSoftmax(RowForm):
     """The sum of the weights is kept as 1 + rest, so that a nearly one-hot row loses nothing."""
 
-    def __init__(self, options: RowOptions, x: Tensor) -> None:
-        super().__init__(options)
-        self._softmax = softmax = Softmax(x, options)
-        self.undefined = softmax.undefined
-        is_highest, one = softmax.is_highest(), number(x, 1.0)
-        self._ties = self._classes.total(is_highest.astype(x.dtype)) - one
-        self._unit = number(x, math.exp(-HEADROOM))
-        self._rest = (
-            self._classes.total(where(is_highest, 0.0, self._weights())) * self._unit + self._ties
+    def __init__(self, options: RowOptions, classes: OverClasses, x: Tensor) -> None:
+        super().__init__(options, classes)
+        (softmax,) = Softmax.of_each(classes, options.temperature, x)
+        self._softmax, self.undefined, one = softmax, softmax.undefined, number(x, 1.0)
+        highest_classes, others = classes.reduce(
+            "sums",
+            total(lambda: softmax.is_highest().astype(x.dtype)),
+            total(lambda: where(softmax.is_highest(), 0.0, self._weights())),
         )
+        self._ties, self._unit = highest_classes - one, number(x, math.exp(-HEADROOM))
+        self._rest = others * self._unit + self._ties
         self._share = reciprocal(one + self._rest)
         self._log_sum = narrowed(log1p(extended(self._rest)), x)
 
@@ -49,15 +52,17 @@ class _OneSoftmax(RowForm):
 class LogSoftmax(_OneSoftmax):
     """Its result is a whole row, so it has gradients of its own in place of slopes."""
 
-    REDUCES = False
+    SUMMING: ClassVar[str | None] = "log_softmax"
 
-    def __init__(self, options: RowOptions, x: Tensor) -> None:
-        super().__init__(options, x)
+    def __init__(self, options: RowOptions, classes: OverClasses, x: Tensor) -> None:
+        super().__init__(options, classes, x)
+
+        def without_headroom() -> Tensor:
+            wide = self._softmax.extended()
+            return where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0)))
+
         # The headroom costs digits, which a log-sum near 1 would show.
-        wide = Softmax(extended(x), options)
-        others = self._classes.total(
-            where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0)))
-        )
+        (others,) = classes.reduce("sum without headroom", total(without_headroom))
         log_sum = narrowed(log1p(others + self._ties.astype(others.dtype)), x)
         self._log_sum = where(self._rest > number(x, 1e-3), log_sum, self._log_sum)
 
@@ -71,7 +76,7 @@ class LogSoftmax(_OneSoftmax):
         half = self._divided(self._softmax.half_gaps())
         return (half + half) - self._log_sum
 
-    def _slope(self, index: int) -> Tensor:
+    def slope(self, index: int) -> Tensor:
         """Of the log-sum."""
         return self._weights() * (self._unit * self._share)
 
@@ -84,11 +89,15 @@ class LogSoftmax(_OneSoftmax):
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
         # For a lone highest class, g - P sum(g) in a form that does not cancel as P nears 1.
         lone = self._is_lone_highest()
-        at_highest = (
-            incoming * self._rest - self._classes.total(where(lone, 0.0, incoming))
-        ) * self._share
-        result = where(lone, at_highest, incoming - self._slope(0) * self._classes.total(incoming))
-        spoilt = self.undefined & self._classes.any(is_nonzero(incoming))
+        at_others, at_all, has_arrived = (self._classes if self.SUMMING else OverClasses()).reduce(
+            "incoming",
+            total(lambda: where(lone, 0.0, incoming)),
+            total(lambda: incoming),
+            any_of(lambda: is_nonzero(incoming)),
+        )
+        at_highest = (incoming * self._rest - at_others) * self._share
+        result = where(lone, at_highest, incoming - self.slope(0) * at_all)
+        spoilt = self.undefined & has_arrived
         return where(each_class(self.undefined, result), 0.0, self._divided(result)) + infinities(
             result, spoilt, spoilt
         )
@@ -111,6 +120,25 @@ class LogSoftmax(_OneSoftmax):
         return zero + masked + spoiling + local_total(spoiling)
 
 
+class AtOwnLabels(LogSoftmax):
+    """For split classes: the gradient that is due to the labels on this rank."""
+
+    SUMMING = None
+
+
+class AtOtherLabels(_OneSoftmax):
+    """For split classes: 0, with the gradient that is due to a label on another rank."""
+
+    def _value(self) -> Tensor:
+        return paddle.zeros_like(self._rest)
+
+    def slope(self, index: int) -> Tensor:
+        return self._weights() * negated(self._unit * self._share)
+
+    def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
+        return negated(softmax_with_history(self._options, *operands)[0])
+
+
 def log_softmax_with_history(options: RowOptions, x: Tensor) -> Tensor:
     return LogSoftmax.apply(DYNAMIC, [x], RowOptions(-1, dtype_of(x), options.temperature))
 
@@ -131,19 +159,21 @@ def deviations_with_history(probabilities: Tensor, terms: Tensor) -> Tensor:
 
 
 class Entropy(_OneSoftmax):
-    _mean: Tensor  # of the logits, relative to the highest
-
     def _weights_and_logits(self) -> tuple[Tensor, Tensor]:
         weights = self._weights()
         half = where(is_nonzero(weights), self._softmax.half_logits(), 0.0)
         return weights, half + half
 
+    @functools.cached_property
+    def _mean(self) -> Tensor:
+        """Of the logits, relative to the highest."""
+        terms = total(lambda: paddle.multiply(*self._weights_and_logits()))
+        return self._classes.reduce("mean logit", terms)[0] * (self._unit * self._share)
+
     def _value(self) -> Tensor:
-        weights, logits = self._weights_and_logits()
-        self._mean = self._classes.total(weights * logits) * (self._unit * self._share)
         return self._log_sum - self._mean
 
-    def _slope(self, index: int) -> Tensor:
+    def slope(self, index: int) -> Tensor:
         weights, logits = self._weights_and_logits()
         return weights * (self._mean - logits) * (self._unit * self._share)
 

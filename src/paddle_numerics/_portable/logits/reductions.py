@@ -1,14 +1,16 @@
 """Reductions over the classes of each row, which are last, and which other ranks may share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import paddle
 from paddle import Tensor
 
 from ..._compat import quiet
+from ..._compat.convert import narrow
 from ..._compat.dtypes import dtype_of, format_of
-from ..._ranks import Split
-from ..primitives import extended, narrowed, number, reusing
+from ..._ranks import Ranks
+from ..primitives import extended, number, reusing
 
 
 def local_total(x: Tensor) -> Tensor:
@@ -35,25 +37,76 @@ def _accurate_total(x: Tensor) -> Tensor:
     return total + local_total(rest)
 
 
+class Reduction(NamedTuple):
+    terms: Callable[[], Tensor]  # which is not called if the result is known
+    over_classes: Callable[[Tensor], Tensor]
+    over_ranks: Callable[[Tensor, int], Tensor]
+
+
+def total(terms: Callable[[], Tensor]) -> Reduction:
+    return Reduction(terms, _accurate_total, paddle.sum)
+
+
+def highest(terms: Callable[[], Tensor]) -> Reduction:
+    return Reduction(terms, lambda x: quiet.highest(x, -1, keepdim=True), quiet.highest)
+
+
+def any_of(conditions: Callable[[], Tensor]) -> Reduction:
+    return Reduction(conditions, lambda x: paddle.any(x, -1, keepdim=True), quiet.highest)
+
+
+class _Part(NamedTuple):
+    """What one rank has found for a reduction."""
+
+    numbers: Tensor
+    dtype: str  # of the result
+    over_ranks: Callable[[Tensor, int], Tensor]
+
+
+def _part(reduction: Reduction) -> _Part:
+    terms = reduction.terms()
+    return _Part(reduction.over_classes(terms), dtype_of(terms), reduction.over_ranks)
+
+
+class StageNeeded(Exception):
+    """Stops a form that needs the other ranks' parts, and hands over its own."""
+
+    def __init__(self, stage: str, parts: list[_Part]) -> None:
+        self.stage, self.parts = stage, parts
+
+
 class OverClasses:
-    """For tensors with no history."""
+    """Reduces tensors that have no history.
 
-    def __init__(self, split: Split | None) -> None:
-        self._ranks = split and split.ranks
+    A stage is some reductions that do not depend on each other, under a name. For split classes,
+    `known` has the results of the stages so far, and the form at hand is of its `rows`.
+    """
 
-    def _of_all_ranks(self, own: Tensor, reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
-        if not self._ranks:
-            return own
-        return reduce(self._ranks.gathered(own.flatten()), 0).reshape(own.shape)
+    def __init__(
+        self, known: Mapping[str, list[Tensor]] | None = None, rows: slice = slice(None)
+    ) -> None:
+        self._known, self._rows = known, rows
 
-    def total(self, x: Tensor) -> Tensor:
-        return narrowed(self._of_all_ranks(_accurate_total(x), paddle.sum), x)
+    def reduce(self, stage: str, *reductions: Reduction) -> list[Tensor]:
+        if self._known is None:
+            return [narrow(each.numbers, each.dtype) for each in map(_part, reductions)]
+        if stage not in self._known:
+            raise StageNeeded(stage, list(map(_part, reductions)))
+        return [each[self._rows] for each in self._known[stage]]
 
-    def highest(self, x: Tensor) -> Tensor:
-        return self._of_all_ranks(quiet.highest(x, -1, keepdim=True), quiet.highest)
 
-    def any(self, condition: Tensor) -> Tensor:
-        own = paddle.any(condition, -1, keepdim=True)
-        if not self._ranks:
-            return own
-        return self._of_all_ranks(own.astype("int32"), paddle.sum).astype("bool")
+def exchange(ranks: Ranks, stages: list[list[StageNeeded]]) -> dict[str, list[Tensor]]:
+    """The results of some stages, each of which is given for every piece of the rows."""
+    if not stages:
+        return {}
+    parts = [
+        [piece.parts[i] for piece in each] for each in stages for i in range(len(each[0].parts))
+    ]
+    is_wide = any(dtype_of(first.numbers) == "float64" for first, *_ in parts)
+    dtype = "float64" if is_wide else "float32"
+    columns = [paddle.concat([each.numbers.astype(dtype) for each in pieces]) for pieces in parts]
+    of_ranks = iter(paddle.unbind(ranks.gathered(paddle.stack(columns)), 1))
+    return {
+        first.stage: [each.over_ranks(next(of_ranks), 0).astype(each.dtype) for each in first.parts]
+        for first, *_ in stages
+    }

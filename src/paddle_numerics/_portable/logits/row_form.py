@@ -24,7 +24,7 @@ from ..primitives import (
     plus_zero,
     where,
 )
-from .pieces import InPieces, picked
+from .pieces import InPieces, SplitInPieces, picked
 from .reductions import OverClasses, local_total
 
 
@@ -73,19 +73,20 @@ def _with_classes_of(p: Tensor, q: Tensor) -> Tensor:
 class RowForm(abc.ABC):
     """A function at one point: operands of one shape, with no history, and their classes last."""
 
-    REDUCES: ClassVar[bool] = True
+    # The name of the function, if its gradient sums what arrives on all ranks.
+    SUMMING: ClassVar[str | None] = None
     undefined: Tensor  # the rows that hold NaN or +inf, or only -inf
     flat: Tensor | None = None  # the rows whose value is infinite, once that has been computed
 
-    def __init__(self, options: RowOptions, *_operands: Tensor) -> None:
-        self._options, self._classes = options, OverClasses(options.split)
+    def __init__(self, options: RowOptions, classes: OverClasses, *_operands: Tensor) -> None:
+        self._options, self._classes = options, classes
 
     @abc.abstractmethod
     def _value(self) -> Tensor:
-        """Called once, before the others. Undefined rows may hold anything, here and below."""
+        """Called once, before any gradient. Undefined rows may hold anything, here and below."""
 
     @abc.abstractmethod
-    def _slope(self, index: int) -> Tensor:
+    def slope(self, index: int) -> Tensor:
         """Toward the logits over the temperature, as is the next."""
 
     @abc.abstractmethod
@@ -118,8 +119,14 @@ class RowForm(abc.ABC):
             functools.partial(cls, options),
         )
         if mode is DYNAMIC:
+            in_pieces: Callable[..., InPieces] = InPieces
+            if options.split:
+                wanted = [i for i, x in enumerate(operands) if mode.records(x)]
+                in_pieces = functools.partial(
+                    SplitInPieces, split=options.split, wanted=wanted, summing=cls.SUMMING
+                )
             return own_gradient.apply(
-                functools.partial(InPieces, at, places, cls.REDUCES, options.split),
+                functools.partial(in_pieces, at, places),
                 *operands,
                 arrange=arrange,
                 collapse=cls.collapse,
@@ -150,7 +157,7 @@ class RowForm(abc.ABC):
         return self.undefined if self.flat is None else self.undefined | self.flat
 
     def _regular_slope(self, index: int) -> Tensor:
-        slope = self._divided(self._slope(index))
+        slope = self._divided(self.slope(index))
         return where(each_class(self._is_irregular(), slope), 0.0, slope)
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
@@ -178,7 +185,7 @@ class RowForm(abc.ABC):
     @staticmethod
     def _in_graph(mode: Mode, at: "Callable[..., RowForm]", *operands: Tensor) -> Tensor:
         points = [detached(x) for x in operands]
-        form = at(*points)
+        form = at(OverClasses(), *points)
         value = form.value()
         for index, (x, point) in enumerate(zip(operands, points, strict=True)):
             if mode.records(x):

@@ -9,9 +9,8 @@ import paddle
 from paddle import Tensor
 
 from ..._compat.dtypes import format_of
-from ..._row_options import RowOptions
-from ..primitives import number, where
-from .reductions import OverClasses
+from ..primitives import extended, number, where
+from .reductions import OverClasses, Reduction, any_of, highest
 from .row_form import divided_if_small
 
 # Weights are multiplied by e to this power, so that those of very improbable classes stay normal.
@@ -45,10 +44,20 @@ def _exp_or_zero(x: Tensor) -> Tensor:
 
 
 class Softmax:
-    def __init__(self, x: Tensor, options: RowOptions) -> None:
-        classes = OverClasses(options.split)
-        self.logits, self.top, self._temperature = x, classes.highest(x), options.temperature
-        self.undefined = classes.any(paddle.isnan(x)) | paddle.isinf(self.top)
+    def __init__(self, x: Tensor, top: Tensor, has_nan: Tensor, temperature: float) -> None:
+        self.logits, self.top, self._temperature = x, top, temperature
+        self._has_nan, self.undefined = has_nan, has_nan | paddle.isinf(top)
+
+    @staticmethod
+    def of_each(classes: OverClasses, temperature: float, *operands: Tensor) -> list["Softmax"]:
+        def reductions(x: Tensor) -> list[Reduction]:
+            return [highest(lambda: x), any_of(lambda: paddle.isnan(x))]
+
+        found = iter(classes.reduce("tops", *(each for x in operands for each in reductions(x))))
+        return [Softmax(x, next(found), next(found), temperature) for x in operands]
+
+    def extended(self) -> "Softmax":
+        return Softmax(extended(self.logits), extended(self.top), self._has_nan, self._temperature)
 
     def is_highest(self) -> Tensor:
         return self.logits >= self.top

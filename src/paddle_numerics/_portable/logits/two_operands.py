@@ -1,5 +1,7 @@
 """KL and JS. Intermediates are made again where they are needed, to keep the memory low."""
 
+import functools
+
 import paddle
 from paddle import Tensor
 
@@ -21,6 +23,7 @@ from ..primitives import (
     where,
 )
 from .one_operand import deviations_with_history, log_softmax_with_history, softmax_with_history
+from .reductions import OverClasses, any_of, highest, total
 from .row_form import RowForm, divided_if_small, each_class
 from .softmax import HEADROOM, Softmax, once_in_a_graph
 
@@ -42,37 +45,41 @@ def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
 class _Comparison(RowForm):
     """log Q - log P = u - c, where u is a class's difference of logits less the pivot's."""
 
-    def __init__(self, options: RowOptions, p: Tensor, q: Tensor) -> None:
-        super().__init__(options)
+    def __init__(self, options: RowOptions, classes: OverClasses, p: Tensor, q: Tensor) -> None:
+        super().__init__(options, classes)
         temperature = options.temperature
-        self._p, self._q = Softmax(p, options), Softmax(q, options)
+        self._p, self._q = Softmax.of_each(classes, temperature, p, q)
         self.undefined = self._p.undefined | self._q.undefined
-        self._is_negligible = self._p.is_negligible()
-        self._q_at_highest = self._classes.highest(
-            where(self._p.is_highest(), q, -format_of(q).max)
+        (self._q_at_highest,) = classes.reduce(
+            "q where p is highest",
+            highest(lambda: where(self._p.is_highest(), q, -format_of(q).max)),
         )
         half = number(q, 0.5)
         is_close = self._q.top * half - self._q_at_highest * half <= number(q, temperature / 2)
         self._pivot = where(is_close, self._q_at_highest, self._q.top)
-
-        self._headroom = self._headroom_for(self._quarter_u(self._pivot))
-        self._sum = self._classes.total(self._p.weights(self._headroom))
-        self._ratio = self._sum / self._classes.total(self._q.weights(self._headroom))
+        self._headroom = self._headroom_for("headroom", self._pivot)
 
         gap = self._divided(self._q.top - self._pivot)
-        far = gap - self._log(self._ratio)
-        excess = (
-            self._classes.total(self._difference(paddle.zeros_like(gap), paddle.exp(gap)))
-            / self._sum
+        self._sum, sum_of_q, excess = classes.reduce(
+            "sums",
+            total(lambda: self._p.weights(self._headroom)),
+            total(lambda: self._q.weights(self._headroom)),
+            total(lambda: self._difference(paddle.zeros_like(gap), paddle.exp(gap))),
         )
+        self._ratio, excess = self._sum / sum_of_q, excess / self._sum
+        far = gap - self._log(self._ratio)
         is_small = far.abs() < number(q, 0.25)
         near = narrowed(log1p(extended(where(is_small, excess, 0.0))), q)
         self._c = where(is_small, near, far)
 
-    def _headroom_for(self, u: Tensor) -> Tensor:
+    @functools.cached_property
+    def _is_negligible(self) -> Tensor:
+        return self._p.is_negligible()
+
+    def _headroom_for(self, stage: str, pivot: Tensor) -> Tensor:
         """None for a row in which a product with u would then overflow."""
-        spread = self._classes.highest(u.abs())
-        limit = number(u, 1e18 * min(self._options.temperature, 1))
+        (spread,) = self._classes.reduce(stage, highest(lambda: self._quarter_u(pivot).abs()))
+        limit = number(spread, 1e18 * min(self._options.temperature, 1))
         return where(spread < limit, HEADROOM, paddle.zeros_like(spread))
 
     def _log(self, x: Tensor) -> Tensor:
@@ -111,10 +118,8 @@ class _Comparison(RowForm):
 
 
 class Kl(_Comparison):
-    def _value(self) -> Tensor:
-        # Near: P (e^D - 1 - D), with D = u - c. Far: Q - P - P D. Both are in quarters.
-        # Each term is divided first only where the sum could overflow, as there is no headroom.
-        scale = where(is_nonzero(self._headroom), 1.0, reciprocal(self._sum))
+    def _terms(self, scale: Tensor) -> Tensor:
+        """Near: P (e^D - 1 - D), with D = u - c. Far: Q - P - P D. Both are in quarters."""
         quarter, root = number(scale, 0.25) * scale, self._p.root(self._headroom)
         far = self._divided(self._quarter_u(self._pivot) * root * (root * scale))
         del root
@@ -125,15 +130,17 @@ class Kl(_Comparison):
         far = self._q.weights(self._headroom) * (self._ratio * quarter) - far
         near, d = self._near(self._c)
         d = expm1mx_series(d, 1) * quarter
-        value = (
-            self._classes.total(where(near, d * weights, far)).abs()
-            / (self._sum * scale)
-            * number(d, 4.0)
-        )
+        return where(near, d * weights, far)
 
-        q_masks_more = self._classes.any(
-            paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits)
+    def _value(self) -> Tensor:
+        # Each term is divided first only where the sum could overflow, as there is no headroom.
+        scale = where(is_nonzero(self._headroom), 1.0, reciprocal(self._sum))
+        terms, q_masks_more = self._classes.reduce(
+            "value",
+            total(lambda: self._terms(scale)),
+            any_of(lambda: paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits)),
         )
+        value = terms.abs() / (self._sum * scale) * number(scale, 4.0)
         self.flat = q_masks_more | paddle.isinf(value)
         if (layout := FORMATS[self._options.dtype]) != format_of(value):
             # Half a step beyond the largest number.
@@ -141,15 +148,16 @@ class Kl(_Comparison):
             self.flat = self.flat | (value >= number(value, limit))
         return where(self.flat, infinities(value, self.flat, paddle.zeros_like(self.flat)), value)
 
-    def _slope(self, index: int) -> Tensor:
+    def slope(self, index: int) -> Tensor:
         if index == 1:
             return self._difference(self._c, self._ratio) / self._sum
         # P (mean of u - u), with p's highest class as the pivot however far q's is from it.
-        quarter = self._quarter_u(self._q_at_highest)
-        root = self._p.root(self._headroom_for(quarter))
-        share = reciprocal(self._classes.total(root * root))
-        quarter = quarter * root
-        mean = self._classes.total(quarter * (root * share))
+        headroom = self._headroom_for("headroom of the slope", self._q_at_highest)
+        root = self._p.root(headroom)
+        # The weights have been summed with a headroom that may be another.
+        share = paddle.exp(self._headroom - headroom) / self._sum
+        quarter = self._quarter_u(self._q_at_highest) * root
+        (mean,) = self._classes.reduce("mean of u", total(lambda: quarter * (root * share)))
         quarter = root * mean - quarter
         return self._divided(quarter * (root * (share * number(root, 4.0))))
 
@@ -163,8 +171,8 @@ class Kl(_Comparison):
 
 
 class Js(_Comparison):
-    def __init__(self, options: RowOptions, p: Tensor, q: Tensor) -> None:
-        super().__init__(options, p, q)
+    def __init__(self, options: RowOptions, classes: OverClasses, p: Tensor, q: Tensor) -> None:
+        super().__init__(options, classes, p, q)
         self._shares = options.weight, 1 - options.weight
 
     def _weights_of(self, index: int) -> Tensor:
@@ -196,7 +204,7 @@ class Js(_Comparison):
         small = narrowed(log1p(extended(where(near, excess, 0.0))), ratio)
         return where(near, small, self._log(where(ratio < number(ratio, least), least, ratio)))
 
-    def _value(self) -> Tensor:
+    def _terms(self) -> Tensor:
         sides, mean = self._sides()
         terms = []
         for share, (own, _, excess) in zip(self._shares, sides, strict=True):
@@ -206,15 +214,20 @@ class Js(_Comparison):
             series = polynomial(z, [(-1) ** n / ((n + 1) * (n + 2)) for n in range(count)])
             far = (own * self._log_of(own, excess) - excess) * mean
             terms.append(where(near, series * z * (z * mean), far) * number(own, share))
-        return self._classes.total(terms[0] + terms[1]) / self._sum
+        return terms[0] + terms[1]
 
-    def _slope(self, index: int) -> Tensor:
+    def _value(self) -> Tensor:
+        return self._classes.reduce("value", total(self._terms))[0] / self._sum
+
+    def slope(self, index: int) -> Tensor:
         sides, mean = self._sides()
         own, other, excess = sides[index]
         share, other_share = number(own, self._shares[index]), number(own, self._shares[1 - index])
         # log(P / M), or log(w P / M) if that is nearer 0 at the highest class; less that value.
         is_highest = (self._p, self._q)[index].is_highest()
-        at_highest = self._classes.highest(where(is_highest, own, 0.0))
+        (at_highest,) = self._classes.reduce(
+            f"ratio at the top of {index}", highest(lambda: where(is_highest, own, 0.0))
+        )
         apart = each_class(share * at_highest * at_highest > number(own, 1.0), own)
         log = self._log_of(
             where(apart, share * own, own), where(apart, negated(other_share) * other, excess)
@@ -227,13 +240,13 @@ class Js(_Comparison):
         is_tiny = (own < number(own, 2**24 * format_of(own).min_normal)) & is_nonzero(raised)
         of_tiny = self._log(where(is_tiny, raised, 1.0)) - self._log(where(is_tiny, mean, 1.0))
         log = where(is_tiny, of_tiny, log)
-        log = log - self._classes.highest(where(is_highest, log, -format_of(own).max))
-        weights = where(is_tiny, weights, own * mean)
-        return (
-            weights
-            * (log - self._classes.total(weights * log) / self._sum)
-            * (share * reciprocal(self._sum))
+        (at_top,) = self._classes.reduce(
+            f"logarithm at the top of {index}",
+            highest(lambda: where(is_highest, log, -format_of(own).max)),
         )
+        log, weights = log - at_top, where(is_tiny, weights, own * mean)
+        (moment,) = self._classes.reduce(f"mean logarithm of {index}", total(lambda: weights * log))
+        return weights * (log - moment / self._sum) * (share * reciprocal(self._sum))
 
     def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
         (p, log_p), (q, log_q) = (softmax_with_history(self._options, x) for x in operands)
