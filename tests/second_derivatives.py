@@ -5,14 +5,27 @@ import numpy as np
 
 from paddle_numerics._declarations import RELATIVE_BOUNDS
 
-from .arrays import array
+from .arrays import array, finfo
 
 
 def second_order_rows(op, dtype):
     """Operands, what arrives at their gradients, and the incoming gradient."""
-    p = [[18, 0, -1], [40, 0, -1], [40, 0, -1], [0, 45, 1], [1, 0, -1], [0.5, 0, -1]]
-    q = [[18, 0, -1], [39, 1, -2], [1, 0, -1], [40, 0, -1], [40, 0, -1], [0, 1, 0.25]]
-    weights = [[[1, 0.5, 0.25]] * 6, [[-0.5, 2, 1]] * 6]
+    lowest = float(finfo(dtype).min)
+    p, q = zip(
+        ([18, 0, -1], [18, 0, -1]),
+        ([40, 0, -1], [39, 1, -2]),
+        ([40, 0, -1], [1, 0, -1]),
+        ([0, 45, 1], [40, 0, -1]),
+        ([1, 0, -1], [40, 0, -1]),
+        ([0.5, 0, -1], [0, 1, 0.25]),
+        # Rows that hardly overlap, and rows with masks that are finite.
+        ([0, 1, -20], [-20, -21, 0]),
+        ([0, 1, -58], [-58, -59, 0]),
+        ([0, 1, -1e9], [-1e9, -1e9, 0]),
+        ([0, -3, 1], [0, lowest, 2]),
+        strict=True,
+    )
+    weights = [[[1, 0.5, 0.25]] * len(p), [[-0.5, 2, 1]] * len(p)]
     operands = [array(x, dtype) for x in (p, q)][: op.arity]
     return operands, [array(x, dtype) for x in weights][: op.arity], op.incoming(operands)
 
@@ -58,7 +71,7 @@ def check_second_order(op, results, operands, weights, g, path, temperature):
     """To the gradients' bounds."""
     bound = 10 * RELATIVE_BOUNDS[path, operands[0].dtype.name]
     for row in range(len(g)):
-        with mpmath.workprec(700):
+        with mpmath.workprec(1600):
             truths = _truth(
                 op.name, [x[row] for x in operands], [w[row] for w in weights], g[row], temperature
             )

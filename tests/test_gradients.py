@@ -332,10 +332,19 @@ def test_straight_through(dtype, run, path):
     result, gradient = run(step, [x, y], g, wanted=1)
     expected = oracles.nextafter(x, y)
     assert_identical(result, expected, [x, y])
-    passed = wide(g)
-    if run is not dynamic:  # the documented limit
-        passed *= np.isfinite(wide(x)) | (wide(x) == wide(expected))
-    assert_close(gradient, passed.sum(1, keepdims=True), 0)
+    assert_close(gradient, wide(g).sum(1, keepdims=True), 0)
+
+
+@each_mode
+def test_two_straight_steps_from_one_tensor_stay_apart(run, path):
+    def steps(x):
+        down, up = (pn.nextafter(x, to, straight_through=True) for to in (-9, 9))
+        return paddle.stack([down, up, x])
+
+    x = np.float32([-math.inf, 1, math.nan])
+    result, gradient = run(steps, [x], np.ones((3, 3), "f4"))
+    assert_identical(result, np.stack([np.nextafter(x, -9), np.nextafter(x, 9), x]))
+    assert gradient.tolist() == [3, 3, 3]
 
 
 def test_straight_through_gives_y_no_gradient_and_honours_no_grad(path):

@@ -119,14 +119,27 @@ class TestStockPaddleServes:
         with np.errstate(all="ignore"):
             sizes = np.abs([x, y])
             normal = ~((sizes > 0) & (sizes < info.smallest_normal / info.eps)).any(0)
-        spacing = ROWS["spacing"]
-        gaps = results.pop(PORTABLE.index(spacing))
-        # The gap at 0 is subnormal, and so may be flushed.
-        at_zero = gaps[x == 0]
-        assert_identical(at_zero, np.where(at_zero == 0, x.dtype.type(0), info.smallest_subnormal))
-        spacing.check(gaps[normal & (x != 0)], [x[normal & (x != 0)]], "portable")
-        others = [op for op in PORTABLE if op is not spacing]
-        check([*(r[normal] for r in results), last], others, [x[normal], y[normal]], "portable")
+        check([*(r[normal] for r in results), last], PORTABLE, [x[normal], y[normal]], "portable")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_exact_functions_keep_subnormals_in_the_predictor(dtype, tmp_path):
+    def model(x, y):
+        steps = [pn.nextafter(x, y, straight_through=True), pn.nextafter(x, 0.5)]
+        return [pn.nextafter(x, y), *steps, pn.spacing(x), pn.signbit(x), x * 2]
+
+    inputs = [InputSpec([None, None], dtype, name, stop_gradient=False) for name in "xy"]
+    paddle.jit.save(paddle.jit.to_static(model, full_graph=True), str(tmp_path / "model"), inputs)
+    info = finfo(dtype)
+    powers = np.ldexp(info.smallest_subnormal, np.arange(2 * info.nmant + 3))
+    sizes = np.concatenate([powers, np.nextafter(powers, 0), np.array([1, np.inf], dtype)])
+    x, y = np.concatenate([sizes, -sizes])[:, None], np.array([[0.5, -3]], dtype)
+    *results, doubled = predict(tmp_path / "model", [x, y])
+    assert doubled[0] == 0  # so the predictor does flush
+    stepped = np.nextafter(x, y)
+    expected = [stepped, stepped, stepped[:, :1], ROWS["spacing"].oracle(x), np.signbit(x)]
+    for result, each in zip(results, expected, strict=True):
+        assert_identical(result, each, [x])
 
 
 def test_a_native_model_is_exact_on_subnormals_in_the_predictor(tmp_path):

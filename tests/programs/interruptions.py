@@ -37,7 +37,7 @@ def interrupted_in_backward(number, shape, seconds, expected):
         print(int(number), random.uniform(0, seconds), file=sender.stdin, flush=True)
         loss.backward()
         has_ended = True
-        time.sleep(60)
+        time.sleep(10)
         raise AssertionError("the signal is lost")
     except KeyboardInterrupt:
         assert number == signal.SIGINT

@@ -221,7 +221,7 @@ def graphs_that_differ_between_the_ranks():
 
     # Only one rank runs the backward pass, and the others go on to their next call.
     result = log_softmax(tensor(np.ones((2, 3)), grad=True))
-    with pytest.raises((OSError, RuntimeError), match="forward pass .* backward pass"):
+    with pytest.raises((OSError, RuntimeError), match=r"forward pass .* backward pass"):
         result.backward() if RANK == 1 else log_softmax(result)
     np.testing.assert_allclose(numpy(log_softmax(result)), -math.log(3 * RANKS))
 

@@ -84,17 +84,26 @@ def narrow(x: Tensor, dtype: str) -> Tensor:
     return (_through(x.astype("float32"), 2.0**-100) if dtype == "float16" else x).astype(dtype)
 
 
+def reinterpreted(x: Tensor, dtype: str) -> Tensor:
+    """In dynamic mode: a copy of the bits of `x`, as another dtype of the same width."""
+    copy = x.detach().clone()
+    if paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"]:
+        return copy.view(dtype)
+    private.set_dtype(copy, getattr(paddle, dtype))  # `view` raises under that flag
+    return copy
+
+
 def _to_float8(x: Tensor, dtype: str) -> Tensor:
     """From float32, in dynamic mode. Paddle would turn inf and NaN into the largest number."""
 
     def integer(value: int) -> Tensor:
         return constant(value, "int32", x)
 
-    bits = x.astype(dtype).view("uint8").astype("int32")
+    bits = reinterpreted(x.astype(dtype), "uint8").astype("int32")
     if dtype == "float8_e5m2":  # whose infinity follows its largest number
         overflows = x.abs() >= constant((FORMATS[dtype].max + 2**16) / 2, "float32", x)
         bits = paddle.where(overflows, bits & integer(0x80) | integer(0x7C), bits)
-    return paddle.where(paddle.isnan(x), integer(0x7F), bits).astype("uint8").view(dtype)
+    return reinterpreted(paddle.where(paddle.isnan(x), integer(0x7F), bits).astype("uint8"), dtype)
 
 
 def cast(mode: Mode, x: Tensor, dtype: str) -> Tensor:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
+from .private import VAR_TYPES
+
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 FLOAT8S = ("float8_e4m3fn", "float8_e5m2")
@@ -15,6 +17,12 @@ COMPLEXES = ("complex64", "complex128")
 INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
 
 NAMES = {getattr(paddle, name): name for name in FLOATS + FLOAT8S + COMPLEXES + INTEGERS}
+# Older Paddle code passes a VarType. These are compared as text, since both kinds equal integers.
+_NAMES_OF_EITHER_KIND = {
+    repr(each): name
+    for dtype, name in NAMES.items()
+    for each in (dtype, VAR_TYPES.get(dtype, dtype))
+}
 PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
@@ -53,7 +61,7 @@ def name_of(dtype: Any) -> str:
     """Of a dtype as a user gives it: a name, or one of Paddle's or NumPy's."""
     if isinstance(dtype, (type, np.dtype)):
         return str(np.dtype(dtype))
-    return next((name for known, name in NAMES.items() if dtype == known), str(dtype))
+    return _NAMES_OF_EITHER_KIND.get(repr(dtype), str(dtype))
 
 
 def format_of(tensor: paddle.Tensor) -> Format:

@@ -15,7 +15,7 @@ import itertools
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -55,7 +55,7 @@ def _answers(run: Callable[..., None], hook: Hook, arrived: list[Any]) -> Iterat
                 if held_back:
                     raising = map(_raise_soon, [threading.get_ident()], [_class_for(held_back[0])])
                     last_steps = itertools.chain(last_steps, raising, map(list.clear, [held_back]))
-                yield [*last_steps][0]
+                yield [*last_steps][0]  # noqa: RUF015  (every step must be taken)
         except BaseException as error:
             if not arrived and not answer:  # The hook has raised it, or the generator is closed.
                 raise
@@ -78,20 +78,26 @@ def _run_repeatable(hook: Hook, arrived: list[Any], answer: list[Any]) -> None:
 
 def _run_undisturbed(hook: Hook, arrived: list[Any], answer: list[Any]) -> None:
     """This hook must run exactly once, so the handlers of signals wait until it has answered."""
-    handlers, postponed = {}, {}
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {n: signal.getsignal(n) for n in _SIGNALS_TO_STOP if is_main}
+    handlers = {number: each for number, each in handlers.items() if callable(each)}
+    postponed: dict[int, FrameType | None] = {}
     try:
-        for number in (
-            _SIGNALS_TO_STOP if threading.current_thread() is threading.main_thread() else ()
-        ):
-            if callable(handler := signal.getsignal(number)):
-                handlers[number] = handler
-                signal.signal(number, postponed.__setitem__)
+        _install(dict.fromkeys(handlers, postponed.__setitem__))
         answer.append(hook(arrived.pop()))
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for number, frame in postponed.items():
-            handlers[number](number, frame)
+        try:
+            _install(handlers)
+        except BaseException:  # One handler is back and has raised, and the other must follow.
+            _install(handlers)
+            raise
+        for number in postponed:
+            signal.raise_signal(number)
+
+
+def _install(handlers: Mapping[Any, Any]) -> None:
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 def is_last_backward() -> bool:

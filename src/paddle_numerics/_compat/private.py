@@ -56,6 +56,9 @@ from_local = _find("paddle.distributed.auto_parallel.api", "dtensor_from_local",
 share_contents = _find("paddle", "Tensor._share_underline_tensor_to", for_native=False)
 set_shape = _find("paddle.base.core", "DenseTensor._set_dims", for_native=False)
 
+# The dtypes as older Paddle code names them, and as some private functions still want them.
+VAR_TYPES = _find("paddle.base.framework", "paddle_type_to_proto_type", for_native=False) or {}
+
 # The public ProcessMesh takes a serial number, from which distributed dropout makes its seeds.
 # A mesh that only some ranks made would change the seeds of later meshes on those ranks alone.
 unlisted_mesh = _find("paddle.base.core", "ProcessMesh", for_native=False)
@@ -84,6 +87,20 @@ set_frame_hook = _find("paddle.base.core", "set_eval_frame", for_native=False) o
 _unified = _find("paddle.jit.marker", "unified", for_native=False)
 _force_dynamic = _find("paddle.jit.marker", "force_dynamic", for_native=False)
 _SotExtraInfo = _find("paddle.jit.sot.utils.exceptions", "SotExtraInfo", for_native=False)
+
+
+def set_dtype(x: paddle.Tensor, dtype: Any) -> None:
+    """Keeps the bytes, if the dtype is as wide as that of `x`."""
+    core, place = paddle.base.core, x.place
+    if place.is_gpu_place():
+        typed_place = core.CUDAPlace(place.gpu_device_id())
+    elif place.is_xpu_place():
+        typed_place = core.XPUPlace(place.xpu_device_id())
+    elif place.is_custom_place():
+        typed_place = core.CustomPlace(place.custom_device_type(), place.custom_device_id())
+    else:
+        typed_place = core.CPUPlace()
+    x.get_tensor()._mutable_data(typed_place, VAR_TYPES[dtype])
 
 
 def missing_for_native() -> list[str]:

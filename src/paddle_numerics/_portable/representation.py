@@ -1,11 +1,13 @@
 """signbit, nextafter, spacing and ulp_distance."""
 
+import math
 from functools import partial
 
+import numpy as np
 import paddle
 from paddle import Tensor
 
-from .._compat.convert import constant, stock_nextafter, widen
+from .._compat.convert import reinterpreted, stock_nextafter, whole_number, widen
 from .._compat.dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
 from .._compat.mode import DYNAMIC, Mode
 from .primitives import broadcast, elementwise, filled, number, where
@@ -34,7 +36,10 @@ def _refuse_onnx(mode: Mode, function: str) -> None:
 def nextafter(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
     _refuse_onnx(mode, "nextafter")
     with paddle.no_grad():
-        return elementwise(mode, partial(_step, dtype=dtype_of(x)), x, y)
+        if dtype_of(x) in HALVES:
+            return elementwise(mode, partial(_step, dtype=dtype_of(x)), x, y)
+        # Nothing else may touch the operands: any arithmetic in the predictor flushes subnormals.
+        return stock_nextafter(x, y)
 
 
 def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
@@ -54,7 +59,25 @@ def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
 def spacing(mode: Mode, x: Tensor) -> Tensor:
     _refuse_onnx(mode, "spacing")
     with paddle.no_grad():
-        return elementwise(mode, partial(_gap, dtype=dtype_of(x)), x)
+        gap = elementwise(mode, partial(_gap, dtype=dtype_of(x)), x)
+        may_be_flushed = mode.may_run_elsewhere and dtype_of(x) not in HALVES
+        return _with_subnormal_gaps(x, gap) if may_be_flushed else gap
+
+
+def _with_subnormal_gaps(x: Tensor, gap: Tensor) -> Tensor:
+    """The predictor flushes a subnormal difference, so such a gap is looked up in a table."""
+    layout = format_of(x)
+    count, size = layout.fraction_bits, x.abs()
+    is_small = size < number(x, layout.min_normal * 2**count)
+    size = where(is_small & (size > number(x, layout.min_normal)), size, layout.min_normal)
+    # The place in the table is the exponent of `size`, counted from the least normal number's.
+    ratio = size * number(x, 1 / layout.min_normal)
+    power = (stock_nextafter(ratio, ratio + ratio) - ratio) * number(x, 2.0**count)
+    place = (paddle.log(power) * number(x, 1 / math.log(2)) + number(x, 0.5)).astype("int64")
+    table = paddle.assign(np.ldexp(layout.min_subnormal, np.arange(count)).astype(dtype_of(x)))
+    small = paddle.gather(table, place.reshape([-1])).reshape(paddle.shape(x) if x.ndim else [])
+    # A comparison would take a negative subnormal for -0, whose gap is positive.
+    return where(is_small, paddle.copysign(small, stock_nextafter(x, paddle.ones_like(x))), gap)
 
 
 def _gap(x: Tensor, dtype: str) -> Tensor:
@@ -75,17 +98,13 @@ def ulp_distance(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
     width, fraction_bits = format_of(x)[:2]
 
     def integer(value: int) -> Tensor:
-        # A constant passes through a double, so a long one is made of two.
-        return constant(value >> 32 << 32, "int64", x) + constant(value % 2**32, "int64", x)
+        return whole_number(value, x)
 
-    def bits(z: Tensor) -> Tensor:
-        return z.detach().clone().view(f"int{width}").astype("int64")
-
-    a, b = broadcast(bits(x), bits(y))
+    a, b = broadcast(*(reinterpreted(z, f"int{width}").astype("int64") for z in (x, y)))
     zero, magnitude, largest = integer(0), integer(2 ** (width - 1) - 1), integer(2**63 - 1)
     size_a, size_b = a & magnitude, b & magnitude
     through_zero = paddle.minimum(size_a, largest - size_b) + size_b
-    steps = paddle.where((a < zero) ^ (b < zero), through_zero, (size_a - size_b).abs())
+    steps = paddle.where((a < zero) != (b < zero), through_zero, (size_a - size_b).abs())
     infinity = integer(2 ** (width - 1) - 2**fraction_bits)
     nan_a, nan_b = size_a > infinity, size_b > infinity
-    return paddle.where(nan_a | nan_b, (nan_a ^ nan_b).astype("int64") * largest, steps)
+    return paddle.where(nan_a | nan_b, (nan_a != nan_b).astype("int64") * largest, steps)

@@ -3,7 +3,8 @@
 import paddle
 from paddle import Tensor
 
-from .._compat.convert import detached
+from .._compat import private
+from .._compat.convert import detached, narrow, widen
 from .._compat.dtypes import FLOAT8S, dtype_of
 from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode
@@ -17,14 +18,21 @@ def with_identity_gradient(mode: Mode, x: Tensor, stepped: Tensor) -> Tensor:
         return stepped
     if dtype_of(x) in FLOAT8S:
         raise TypeError(f"nextafter(): straight_through does not take {dtype_of(x)}")
-    result = elementwise(mode, with_value if mode is DYNAMIC else _shifted, x, stepped)
-    return with_zeros_if_none_arrives(result)
+    if mode is DYNAMIC:
+        return with_zeros_if_none_arrives(elementwise(mode, with_value, x, stepped))
+    return narrow(_in_graph(widen(x), widen(stepped)), dtype_of(x))
 
 
-def _shifted(x: Tensor, stepped: Tensor) -> Tensor:
-    # A graph can only add a zero that has the gradient, and inf - inf is none.
-    finite = paddle.isfinite(x)
-    recorded = where(finite, x, 0.0)
-    return where(
-        ~finite & paddle.isinf(stepped), x, plus_zero(stepped, recorded - detached(recorded))
-    )
+def _in_graph(x: Tensor, stepped: Tensor) -> Tensor:
+    """No arithmetic on `x` will do: it cannot leave an infinity, and it may flush subnormals.
+
+    So a copy of `x` is overwritten, and is read after that. A compiler that fuses operators may
+    miss the overwriting. The result is then still right, from the sum with a zero.
+    """
+    copy = x - paddle.zeros_like(stepped)
+    written = private.assign_into(stepped, copy)
+    copy.stop_gradient = False  # which the assignment has changed
+    is_overwritten = (copy <= written) & (copy <= stepped) & (copy >= stepped)
+    is_overwritten = is_overwritten | (paddle.isnan(copy) & paddle.isnan(stepped))
+    recorded = where(paddle.isfinite(x), x, 0.0)
+    return where(is_overwritten, copy, plus_zero(stepped, recorded - detached(recorded)))

@@ -17,8 +17,10 @@ from .. import own_gradient
 from ..primitives import (
     amplified,
     elementwise,
+    extended,
     infinities,
     is_nonzero,
+    narrowed,
     negated,
     number,
     plus_zero,
@@ -166,10 +168,10 @@ class RowForm(abc.ABC):
 
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         irregular = each_class(self._is_irregular(), operands[0])
-        recorded = self._slope_with_history(index, *(where(irregular, 0.0, x) for x in operands))
-        slope = own_gradient.with_value(
-            self._divided_with_history(recorded), self._regular_slope(index)
-        )
+        # float64 has room for the probabilities that a second derivative may consist of.
+        regular = [extended(where(irregular, 0.0, x)) for x in operands]
+        recorded = self._divided_with_history(self._slope_with_history(index, *regular))
+        slope = own_gradient.with_value(narrowed(recorded, incoming), self._regular_slope(index))
         return own_gradient.with_value(incoming * slope, self.gradient(index, incoming.detach()))
 
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """KL and JS. Intermediates are made again where they are needed, to keep the memory low."""
 
 import functools
+import math
 
 import paddle
 from paddle import Tensor
@@ -10,6 +11,7 @@ from ..._row_options import RowOptions
 from .. import any_order
 from ..exponential import expm1mx_series
 from ..logarithm import log1p
+from ..own_gradient import with_value
 from ..primitives import (
     extended,
     infinities,
@@ -22,7 +24,7 @@ from ..primitives import (
     unless,
     where,
 )
-from .one_operand import deviations_with_history, log_softmax_with_history, softmax_with_history
+from .one_operand import deviations_with_history, softmax_with_history
 from .reductions import OverClasses, any_of, highest, total
 from .row_form import RowForm, divided_if_small, each_class
 from .softmax import HEADROOM, Softmax, once_in_a_graph
@@ -162,12 +164,18 @@ class Kl(_Comparison):
         return self._divided(quarter * (root * (share * number(root, 4.0))))
 
     def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
-        (p, log_p), (q, _) = (softmax_with_history(self._options, x) for x in operands)
+        p, q = operands
+        probabilities = softmax_with_history(self._options, p)[0]
         if index == 1:
-            return q - p
-        log_q = log_softmax_with_history(self._options, operands[1])
-        log_ratio = log_p - where(is_nonzero(p.detach()), log_q, 0.0)
-        return deviations_with_history(p, log_ratio)
+            return softmax_with_history(self._options, q)[0] - probabilities
+        # log P - log Q differs from -u by a number of the row, and would round the logits. In
+        # sixteenths, u and its deviations from the mean stay finite.
+        counts = is_nonzero(probabilities.detach())
+        u = (where(counts, q, 0.0) - where(counts, p, 0.0)) * number(p, 1 / 16)
+        quarter = extended(self._quarter_u(self._q_at_highest))
+        accurate = where(counts, quarter, 0.0) * number(p, 1 / 4)
+        deviations = deviations_with_history(probabilities, with_value(u, accurate))
+        return self._divided_with_history(deviations * number(p, -16.0))
 
 
 class Js(_Comparison):
@@ -249,8 +257,15 @@ class Js(_Comparison):
         return weights * (log - moment / self._sum) * (share * reciprocal(self._sum))
 
     def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
-        (p, log_p), (q, log_q) = (softmax_with_history(self._options, x) for x in operands)
-        own, log = ((p, log_p), (q, log_q))[index]
-        mean = p * number(p, self._shares[0]) + q * number(p, self._shares[1])
-        log = log - any_order.log(where(is_nonzero(mean.detach()), mean, 1.0))
-        return deviations_with_history(own, log) * number(p, self._shares[index])
+        own, log = softmax_with_history(self._options, operands[index])
+        other, log_of_other = softmax_with_history(self._options, operands[1 - index])
+        share, other_share = self._shares[index], self._shares[1 - index]
+        # But for a constant, log(P / M) is -log(1 + e^d), where e^d is the other's part of M over
+        # this one's. Unlike log P - log M, its derivatives do not cancel where P is most of M.
+        d = log_of_other - log + number(own, math.log(other_share / share))
+        is_most = d.detach() < number(own, 0.0)
+        smaller = paddle.exp(where(is_most, d, negated(d)))
+        softplus = any_order.log(smaller + number(own, 1.0))
+        softplus = with_value(softplus, log1p(smaller.detach())) + where(is_most, 0.0, d)
+        softplus = where(is_nonzero(other.detach()), softplus, 0.0)
+        return deviations_with_history(own, softplus) * number(own, -share)
