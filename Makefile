@@ -17,7 +17,7 @@ environment = build/venv-$(1)-$(PADDLE)
 installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
-.PHONY: test test-slow test-gpu-habits test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
+.PHONY: test test-slow test-gpu-habits test-user-settings test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
 	lint bench bench-cuda bench-cuda-logits accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
 
 PYTEST = $(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
@@ -35,6 +35,14 @@ test-gpu-habits: $(call installed,test)
 		$(PYTEST) --gpu-habits $$level -k "portable-cpu and not (-ast or -sot)" $(ARGS) \
 			tests/test_{values,gradients,logits,log_prob}.py; \
 	done
+
+# Values and gradients again: with the flag that the images for Ascend and MLU set, and under
+# to_static as a GPU runs it by default.
+test-user-settings: $(call installed,test)
+	FLAGS_use_stride_kernel=0 $(PYTEST) -k "not (-ast or -sot or -static)" $(ARGS) \
+		tests/test_{values,gradients,logits,log_prob,pieces,operands}.py
+	$(PYTEST) --cinn -m "" -k "(ast and not (float16 or float64)) or test_to_static" $(ARGS) \
+		tests/test_{values,gradients,logits,logit_options,log_prob,known_faults,to_static}.py
 
 test-peers: $(call installed,bench)
 	$(call release,pn_simulated_cuda)

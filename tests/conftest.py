@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 import paddle_numerics as pn
 from paddle_numerics._declarations import FUNCTIONS
 
-from . import gpu_habits
+from . import cinn_front_end, gpu_habits
 
 # Otherwise SOT runs a graph of fewer than ten operators in dynamic mode.
 os.environ["MIN_GRAPH_SIZE"] = "0"
@@ -38,6 +38,12 @@ def pytest_addoption(parser):
         choices=["O0", "O1", "O2", "OD"],
         help="run with a GPU's logarithms, and inside automatic mixed precision at this level",
     )
+    parser.addoption("--cinn", action="store_true", help="run to_static with CINN's front end")
+
+
+def pytest_configure(config):
+    if config.getoption("cinn"):
+        cinn_front_end.turn_on()
 
 
 @pytest.hookimpl(tryfirst=True)

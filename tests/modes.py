@@ -5,6 +5,7 @@ import paddle
 import pytest
 
 from .arrays import from_storage, numpy, storage, tensor
+from .cinn_front_end import BACKEND
 
 
 def dynamic(function, operands, gradient=None, wanted=None):
@@ -51,7 +52,7 @@ def _compiled(function, full_graph):
 
     def call(*tensors):
         chosen = unary if len(tensors) == 1 else binary
-        return paddle.jit.to_static(chosen, full_graph=full_graph, backend=None)(*tensors)
+        return paddle.jit.to_static(chosen, full_graph=full_graph, backend=BACKEND[0])(*tensors)
 
     return call
 

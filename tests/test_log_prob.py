@@ -11,7 +11,14 @@ import paddle_numerics as pn
 
 from .arrays import array, assert_identical, numpy, tensor
 from .derivatives import second_order
-from .label_oracle import LOG_SOFTMAX, at_labels, check_log_probs, incoming_for, some_labels
+from .label_oracle import (
+    ENTROPY,
+    LOG_SOFTMAX,
+    at_labels,
+    check_log_probs,
+    incoming_for,
+    some_labels,
+)
 from .logit_table import LOGIT_ROWS, stacked
 from .modes import ast, dynamic, dynamic_and_static, sot, static
 from .processes import run_code
@@ -158,6 +165,40 @@ def test_no_rows_and_no_labels(path):
     assert picked.shape == [2, 0]
     np.testing.assert_allclose(numpy(entropy), math.log(3), 1e-6)
     assert pn.log_prob_from_logits(x[:0], paddle.zeros([0], "int64")).shape == [0]
+
+
+@each_float
+@dynamic_and_static
+def test_no_labels_give_a_gradient_of_zero(dtype, run, path):
+    def call(x):
+        return pn.log_prob_from_logits(x, paddle.zeros([2, 0], "int64")).sum() * 1
+
+    (x,) = LOG_SOFTMAX.ordinary(dtype, (2, 3))
+    value, gradient = run(call, [x], np.ones((), "f8" if dtype == "float64" else "f4"))
+    assert (value, gradient.shape, gradient.astype("f8").any()) == (0, (2, 3), False)
+
+
+def test_the_gradients_of_a_label_and_the_entropy_are_added_before_rounding(path):
+    x, labels = array([[0, 0.5, -1]], "bfloat16"), np.array([[1]])
+    g = np.float32([[1, 0]])
+    # This weight of the entropy nearly cancels the label's gradient.
+    slopes = [
+        op.oracle([x], each)[1] for op, each in [(LOG_SOFTMAX, np.eye(3)[1:2]), (ENTROPY, g[:, :1])]
+    ]
+    g[0, 1] = -slopes[0][0, 1] / slopes[1][0, 1] * 1.01
+    gradient = dynamic(at_labels(labels, return_entropy=True), [x], g)[1]
+    np.testing.assert_allclose(gradient.astype("f8"), slopes[0] + g[0, 1] * slopes[1], 2**-7)
+
+
+def test_a_second_derivative_toward_what_arrives_at_half_type_results(path):
+    x, g = array([[0, 0.5, -1]], "bfloat16"), array([1], "bfloat16")
+    leaf, *incoming = (tensor(each, grad=True) for each in (x, g, g))
+    results = pn.log_prob_from_logits(leaf, tensor([1]), return_entropy=True, dtype="bfloat16")
+    (first,) = paddle.grad(results, leaf, incoming, create_graph=True)
+    found = paddle.grad(first, incoming, tensor([[1, 0, 0]], "bfloat16"))
+    expected = [LOG_SOFTMAX.oracle([x], np.eye(3)[1:2])[1], ENTROPY.oracle([x], g[None])[1]]
+    for each, slope in zip(found, expected, strict=True):
+        assert float(each) == pytest.approx(slope[0, 0], 2**-7)
 
 
 def test_second_derivatives_are_those_of_log_softmax_and_the_entropy(path):

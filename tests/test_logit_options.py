@@ -9,7 +9,7 @@ import pytest
 
 import paddle_numerics as pn
 
-from .arrays import assert_identical, numpy, tensor
+from .arrays import assert_identical, finfo, numpy, tensor
 from .dense_rows import dense_pairs, truth
 from .derivatives import second_order
 from .logit_table import LOGIT_ROWS, each_of_logits, stacked
@@ -49,6 +49,32 @@ def test_hard_rows_at_a_temperature(op, dtype, classes, temperature, path):
 @pytest.mark.parametrize("temperature", [1e-12, 1e30])
 def test_an_extreme_temperature(op, dtype, temperature, path):
     check(op, stacked(op, dtype, 3), path, temperature=temperature)
+
+
+@each_of_logits
+@pytest.mark.parametrize("temperature", [1e-50, 1e39])
+def test_a_temperature_that_float32_cannot_hold(op, temperature, path):
+    size = 1e-44 if temperature < 1 else 3e37
+    operands = [x * np.float32(size) for x in op.ordinary("float32", (2, 5))]
+    g = op.incoming(operands)
+    op.check(
+        [op(*map(tensor, operands), temperature=temperature)],
+        operands,
+        g,
+        path,
+        temperature=temperature,
+    )
+
+
+@pytest.mark.parametrize("name", ["FP16", "BF16", "FP32", "FP64"])
+def test_a_dtype_as_older_paddle_code_gives_it(name):
+    old, new = (
+        getattr(paddle.base.core.VarDesc.VarType, name),
+        name.replace("FP", "float").replace("BF", "bfloat"),
+    )
+    x = tensor([1, 2], new)
+    assert pn.log_softmax(x, dtype=old).dtype == getattr(paddle, new)
+    assert pn.ulp_distance(tensor([1.0]), 1 + finfo(new).eps.astype("f8"), dtype=old).item() == 1
 
 
 @each_of_logits

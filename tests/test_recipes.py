@@ -122,6 +122,44 @@ def test_a_top_k_teacher_with_a_class_for_the_rest(confident, path):
     )
 
 
+@pytest.mark.parametrize(("index", "value"), [(0, -1e9), (-100, 0), (-100, -1e9)])
+def test_a_top_k_teacher_with_fewer_entries_than_k(index, value, path):
+    teacher, student = models()
+    teacher[0, 0], student[:, 0] = 20, 9  # The class that pads is a real entry, and a probable one.
+    indices = top_of(teacher, 5)
+    is_other = np.ones(teacher.shape, bool)
+    np.put_along_axis(is_other, indices, False, -1)
+
+    def lumped(x):
+        return np.hstack([at(logs(x), indices), log_sum(np.where(is_other, logs(x), -np.inf))])
+
+    def padded(x, padding):
+        return tensor(np.pad(x, [(0, 0), (0, 3)], constant_values=padding))
+
+    values, log_p = at(teacher, indices), at(logs(teacher), indices).astype("f4")
+    check(
+        lambda x: recipes.top_k(padded(values, value), padded(indices, index), x, T),
+        lambda x: kl(logs(values), at(logs(x), indices)),
+        student,
+    )
+    check(
+        lambda x: recipes.top_k_and_the_rest(padded(log_p, value), padded(indices, index), x, T),
+        lambda x: kl(lumped(teacher), lumped(x)),
+        student,
+        atol=1e-6,
+    )
+
+
+def test_a_teacher_given_as_probabilities_with_zeros(path):
+    p, (_, student) = np.tile(np.float32([0, 0.25, 0.75]), (ROWS, 1)), models()
+    student, leaf = student[:, :3].copy(), tensor(p, grad=True)
+    with np.errstate(divide="ignore"):
+        log_p = np.log(p.astype("f8"))
+    check(lambda x: recipes.from_probabilities(leaf, x), lambda x: kl(log_p, logs(x, 1)), student)
+    slope = log_p - logs(student, 1) - kl(log_p, logs(student, 1))[:, None]
+    np.testing.assert_allclose(numpy(leaf.grad), np.where(p > 0, slope, 0) / ROWS, 1e-4, 1e-6)
+
+
 @pytest.mark.parametrize("exact", [False, True])
 def test_grpo(exact, path):
     reference, policy = models()

@@ -10,6 +10,8 @@ from paddle.static import InputSpec
 import paddle_numerics as pn
 
 from .arrays import assert_close, assert_identical, numpy, tensor, wide
+from .cinn_front_end import BACKEND
+from .logit_table import each_of_logits
 from .modes import ast, dynamic, sot
 from .table import ROWS, each_differentiable, each_operator
 
@@ -23,7 +25,7 @@ def _forget_graphs():
 
 
 def compiled(function, full_graph, **options):
-    return paddle.jit.to_static(function, full_graph=full_graph, backend=None, **options)
+    return paddle.jit.to_static(function, full_graph=full_graph, backend=BACKEND[0], **options)
 
 
 @pytest.fixture
@@ -194,6 +196,23 @@ def test_second_order_inside_a_graph_raises(op, path):
 
     with pytest.raises(ValueError, match="has no grad op"):
         ast(slope, [np.array([0.7]), np.array([2.0])], np.ones(1), wanted=0)
+
+
+@each_of_logits
+def test_second_order_of_logits_inside_a_graph_raises(op, path):
+    function = getattr(pn, op.name)
+
+    def slope(y, weight):
+        operands = [y * y, y][: op.arity]
+        return paddle.grad(function(*operands) * y * weight, y, create_graph=True)[0]
+
+    with pytest.raises(ValueError, match="has no grad op"):
+        ast(slope, [np.array([0.7, 0.1]), np.array([2.0, 1])], np.ones(2), wanted=0)
+
+
+def test_the_compiler_breaks_operators_up_if_it_is_cinn(graphs):
+    compiled(lambda x: paddle.nn.functional.gelu(x), True)(tensor([1.0], grad=True))
+    assert ("pd_op.gelu" in graphs[0]) == (BACKEND[0] is None)
 
 
 @each_front_end

@@ -14,6 +14,15 @@ from ._dispatch import backend
 from ._native import cache, cuda, cuda_library, gpus, libraries
 
 
+def _other_devices() -> list[str]:
+    """The first XPU, and the first of each kind of custom device, such as Ascend's."""
+    kinds = {name.partition(":")[0] for name in paddle.device.get_available_device() or []}
+    has_xpu = paddle.is_compiled_with_xpu() and paddle.device.xpu.device_count() > 0
+    return [
+        f"{kind}:0" for kind in sorted((kinds | {"xpu"} if has_xpu else kinds) - {"cpu", "gpu"})
+    ]
+
+
 def _info() -> int:
     try:
         instruction_set = libraries.instruction_set()
@@ -26,11 +35,12 @@ def _info() -> int:
         "system": f"{platform.system()} on {platform.machine()}",
         "path on CPU": backend.describe("cpu"),
         **{f"path on {gpu}": backend.describe(gpu) for gpu in gpus.one_of_each_kind()},
+        **{f"path on {each}": backend.describe(each) for each in _other_devices()},
         "instruction set": instruction_set,
         "cache folder": cache.folder(),
     }
     for label, value in rows.items():
-        print(f"{label + ':':17}{value}")
+        print(f"{label + ':':16} {value}")
     return 0
 
 
@@ -69,7 +79,7 @@ def _build(*, with_cuda: bool) -> int:
 def _check() -> int:
     _info()
     devices = gpus.one_of_each_kind()
-    outcomes = [report.run("portable", device) for device in ("cpu", *devices)]
+    outcomes = [report.run("portable", device) for device in ("cpu", *devices, *_other_devices())]
     if not libraries.adapter.obstacle():
         outcomes.insert(0, report.run("native", "cpu"))
     if devices and (obstacle := cuda_library.load_if_at_hand()):

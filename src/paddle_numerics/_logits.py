@@ -52,7 +52,10 @@ def log_prob_from_logits(
     name: str | None = ...,
     *,
     return_entropy: Literal[False] = ...,
-    **options: Any,
+    ignore_index: int = ...,
+    temperature: float = ...,
+    dtype: Any = ...,
+    group: Group | None = ...,
 ) -> Tensor: ...
 @overload
 def log_prob_from_logits(
@@ -62,9 +65,25 @@ def log_prob_from_logits(
     name: str | None = ...,
     *,
     return_entropy: Literal[True],
-    **options: Any,
+    ignore_index: int = ...,
+    temperature: float = ...,
+    dtype: Any = ...,
+    group: Group | None = ...,
 ) -> tuple[Tensor, Tensor]: ...
-@entry_point(input="x", dim="axis")  # type: ignore[misc]
+@overload
+def log_prob_from_logits(
+    x: Tensor,
+    label: Tensor,
+    axis: int = ...,
+    name: str | None = ...,
+    *,
+    return_entropy: bool,
+    ignore_index: int = ...,
+    temperature: float = ...,
+    dtype: Any = ...,
+    group: Group | None = ...,
+) -> Tensor | tuple[Tensor, Tensor]: ...
+@entry_point(input="x", dim="axis")
 def log_prob_from_logits(
     x: Tensor,
     label: Tensor,

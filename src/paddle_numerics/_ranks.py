@@ -109,7 +109,7 @@ class Ranks(abc.ABC):
                 "follows each rank's own graph, so compute the loss by the same steps on every "
                 "rank. A term that only some ranks need can have a weight of 0 on the others"
             )
-        return answers
+        return list(answers)
 
 
 class OfGroup(Ranks):

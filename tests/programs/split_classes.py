@@ -355,7 +355,7 @@ def as_on_a_device():
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(paddle.base.core.Place, "is_cpu_place", lambda _: False)
                 patch.setattr(pn._dispatch.backend, "_device_of", lambda *_: "cpu")
-                patch.setattr(pn._portable.primitives, "has_float64", lambda _: True)
+                patch.setattr(pn._portable.primitives, "has_every_kernel", lambda _: True)
                 patch.setattr(paddle.device, "current_stream", lambda _: stream)
                 patch.setattr(paddle.Tensor, "numpy", lambda x: events.append("read") or read(x))
                 return function(*operands, **options)

@@ -30,9 +30,12 @@ from .._declarations import (
     RELATIVE_BOUNDS,
 )
 from .._native import cuda_library
+from .._portable.logits import pieces
 from . import like_the_cpu, streams, truth
 from .report import functions_of
 from .tensors import from_bits, tensor_of, to_bits, values_of
+
+_PIECE = 1000
 
 # The largest error as a share of its bound, and where it is.
 Finding = tuple[float, str]
@@ -81,7 +84,7 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Findin
         for part, found in enumerate(
             [result, *paddle.grad(result, tensors, tensor_of([1] * len(result), dtype))]
         ):
-            rows = values_of(found, dtype).reshape(repeats, -1)
+            rows = values_of(found).reshape(repeats, -1)
             if (
                 not np.array_equal(rows, rows[:1].repeat(repeats, 0), equal_nan=True)
                 and not portable
@@ -97,9 +100,7 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Findin
     if count == 2:  # a broadcast gradient is summed by kernels of its own
         x, y = tensor_of([[0.5, 0.25]] * 300, dtype), tensor_of([2.0, 0.5], dtype)
         result = getattr(pn, name)(x, y)
-        sums = values_of(
-            paddle.grad(result, y, tensor_of(np.ones((300, 2)), dtype))[0], dtype
-        ).tolist()
+        sums = values_of(paddle.grad(result, y, tensor_of(np.ones((300, 2)), dtype))[0]).tolist()
         for each, pair in zip(sums, [("0.5", "2"), ("0.25", "0.5")], strict=True):
             true_sum = 300 * getattr(truth, name)(*map(Decimal, pair))[2]
             yield (
@@ -134,7 +135,7 @@ def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
         "ulp_distance": distance,
     }
     result = getattr(pn, name)(*(tensor_of(column, dtype) for column in zip(*points, strict=True)))
-    found = values_of(result, dtype) if name in ("nextafter", "spacing") else result.numpy()
+    found = values_of(result) if name in ("nextafter", "spacing") else result.numpy()
     for point, each in zip(points, found.tolist(), strict=True):
         yield 0 if repr(each) == repr(truths[name](*point)) else math.inf, f"{each} at {point}"
 
@@ -165,16 +166,28 @@ def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Finding]
     for number, pair in enumerate(_rows(dtype)):
         rows = pair[: OPERAND_COUNTS[name]]
         truths = getattr(truth, name)(*([Decimal(x) for x in row] for row in rows))
-        tensors = [tensor_of(row, dtype) for row in rows]
-        result = like_the_cpu.of_logits(name, tensors)
-        first = tensor_of(np.eye(1, len(truths[0])).reshape(result.shape), dtype)
         largest = max(float(abs(x)) for gradient in truths[1:] for x in gradient)
-        for part, found in enumerate([result, *paddle.grad(result, tensors, first)]):
-            for each, true in zip(
-                values_of(found, dtype).ravel().tolist(), truths[part], strict=True
-            ):
-                error = _error(each, true, dtype, unit(part, largest * (part > 0)))
-                yield error, f"{'gradient' if part else 'value'} {each} in row {number}"
+        # One of the rows fills a batch, which the portable path works through in pieces.
+        repeats = 2 * _PIECE // len(rows[0]) if number == 5 else 1
+        tensors = [tensor_of([row] * repeats, dtype) for row in rows]
+        result = _of_logits(name, tensors)
+        first = np.eye(1, len(truths[0])).repeat(repeats, 0).reshape(result.shape)
+        for part, found in enumerate(
+            [result, *paddle.grad(result, tensors, tensor_of(first, dtype))]
+        ):
+            batch = values_of(found).reshape(repeats, -1)
+            for row in (batch.min(0).tolist(), batch.max(0).tolist()):
+                for each, true in zip(row, truths[part], strict=True):
+                    error = _error(each, true, dtype, unit(part, largest * (part > 0)))
+                    yield error, f"{'gradient' if part else 'value'} {each} in row {number}"
+
+
+def _of_logits(name: str, operands: list[paddle.Tensor]) -> paddle.Tensor:
+    """In the operands' dtype, and with the first class for any label."""
+    if name == "log_prob_from_logits":
+        label = paddle.to_tensor(np.zeros(operands[0].shape[:-1], "int64"))
+        return pn.log_prob_from_logits(operands[0], label, dtype=operands[0].dtype)
+    return getattr(pn, name)(*operands)
 
 
 def _findings(name: str, dtype: str, backend: str, device: str) -> Iterator[Finding]:
@@ -193,6 +206,7 @@ def _findings(name: str, dtype: str, backend: str, device: str) -> Iterator[Find
 def main(backend: Any, device: str, library: str | None = None) -> None:
     if library:
         cuda_library.use(Path(library))
+    pieces.least_size = lambda x: _PIECE  # A batch of the real size would take minutes.
     with pn.backend(backend), decimal.localcontext(truth.CONTEXT), np.errstate(all="ignore"):
         for name, dtype in itertools.product(functions_of(backend, device), FLOATS):
             paddle.set_device(device)

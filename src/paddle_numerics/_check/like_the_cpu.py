@@ -1,7 +1,6 @@
 """Holds every CUDA kernel to the CPU's results, through Paddle. It is the check at first use.
 
-The elementwise ones must have the same bits. Rows are summed in another order, and may differ by
-twice their bounds.
+The elementwise ones must have the same bits. rows_like_the_cpu.py has the functions of logits.
 
 Usage: python -m paddle_numerics._check.like_the_cpu DEVICE LIBRARY
 """
@@ -17,9 +16,11 @@ import paddle
 
 import paddle_numerics as pn
 
-from .._compat.dtypes import FLOATS, FORMATS, dtype_of
-from .._declarations import EXACT, FUNCTIONS, OF_LOGITS, OPERAND_COUNTS, RELATIVE_BOUNDS
+from .._compat.convert import reinterpreted
+from .._compat.dtypes import FLOAT8S, FLOATS, FORMATS, INTEGERS, dtype_of
+from .._declarations import ELEMENTWISE, EXACT, FUNCTIONS, OF_LOGITS, OPERAND_COUNTS
 from .._native import cuda_library
+from . import rows_like_the_cpu
 from .self_check import tell
 from .tensors import tensor_of, values_of
 
@@ -60,9 +61,9 @@ def _layouts(dtype: str, count: int) -> Iterator[tuple[str, list[Any], int]]:
 
 def numbers_of(tensor: paddle.Tensor) -> bytes:
     """Equal for equal bits, and for any two NaNs."""
-    if dtype_of(tensor) not in FLOATS:
+    if dtype_of(tensor) not in FLOATS + FLOAT8S:
         return bytes(tensor.numpy().tobytes())
-    values = values_of(tensor, dtype_of(tensor))
+    values = values_of(tensor)
     return bytes(np.where(np.isnan(values), np.nan, values).tobytes())
 
 
@@ -73,9 +74,9 @@ def results_of(name: str, operands: list[paddle.Tensor], g: paddle.Tensor) -> li
 
 def _second_derivatives(name: str, dtype: str) -> list[paddle.Tensor]:
     *operands, g = (tensor_of(each, dtype) for each in everyday(1)[:, 0])
-    operands, g = operands[: OPERAND_COUNTS[name]], g.detach()
+    operands = operands[: OPERAND_COUNTS[name]]
     firsts = paddle.grad(getattr(pn, name)(*operands), operands, g, create_graph=True)
-    return list(paddle.grad(firsts, operands, [g] * len(firsts)))
+    return list(paddle.grad(firsts, [*operands, g], [g.detach()] * len(firsts)))
 
 
 def _everything(name: str, dtype: str, device: str) -> dict[str, list[bytes]]:
@@ -85,46 +86,37 @@ def _everything(name: str, dtype: str, device: str) -> dict[str, list[bytes]]:
         tensors = [tensor_of(each, dtype) for each in arrays]
         *operands, g = [each[skipped:] for each in tensors] if skipped else tensors
         found[title] = results_of(name, operands, g.detach())
+    if name not in EXACT and OPERAND_COUNTS[name] == 2:
+        x, y, g = (tensor_of(each[0], dtype) for each in everyday(2))
+        found["one gradient"] = paddle.grad(getattr(pn, name)(x.detach(), y), y, g.detach())
     if name not in EXACT:
         found["second derivatives"] = _second_derivatives(name, dtype)
     return {title: list(map(numbers_of, tensors)) for title, tensors in found.items()}
 
 
-def of_logits(name: str, operands: list[paddle.Tensor], **options: Any) -> paddle.Tensor:
-    """In the operands' dtype, and with the first class for any label."""
-    if name == "log_prob_from_logits":
-        label = paddle.to_tensor(np.zeros(operands[0].shape[:-1], "int64"))
-        return pn.log_prob_from_logits(operands[0], label, dtype=operands[0].dtype, **options)
-    return getattr(pn, name)(*operands, **options)
-
-
-def _results_of_rows(name: str, dtype: str, classes: int, device: str) -> list[Any]:
+def _of_other_dtypes(name: str, device: str) -> dict[str, list[bytes]]:
+    """Every value of a float8 type, and integers of either sign."""
     paddle.set_device(device)
-    logits = np.random.default_rng(0).normal(0, 2, (2, 5, classes))
-    logits[0, 0, 2:] = -np.inf
-    logits[0, 1, 0] = 200  # which float leaves to double
-    operands = [tensor_of(each, dtype) for each in logits[: OPERAND_COUNTS[name]]]
-    result = of_logits(name, operands, temperature=0.7)
-    g = tensor_of(np.ones(result.shape), dtype).detach()
-    return [values_of(each, dtype) for each in (result, *paddle.grad(result, operands, g))]
-
-
-def _differences_of_rows(name: str, dtype: str, device: str) -> Iterator[str]:
-    layout = FORMATS[dtype]
-    relative = RELATIVE_BOUNDS.get(("native", dtype))
-    bound = 2 * (10 * relative if relative else 2.0**-layout.fraction_bits)
-    for classes in (3, 150, 5001):  # for a thread, a warp and a block
-        both = (_results_of_rows(name, dtype, classes, each) for each in ("cpu", device))
-        for expected, found in zip(*both, strict=True):
-            size = np.abs(expected).max(where=np.isfinite(expected), initial=layout.min_normal)
-            if not np.allclose(found, expected, 0, bound * size):
-                yield f"not the CPU's results with {classes} classes"
+    declared, found = ELEMENTWISE[name], {}
+    bits = [paddle.to_tensor(np.arange(256, dtype="u1")[::step].copy()) for step in (1, -1)]
+    for dtype in FLOAT8S * declared.takes_float8:
+        result = getattr(pn, name)(*(reinterpreted(x, dtype) for x in bits[: OPERAND_COUNTS[name]]))
+        found[dtype] = [numbers_of(result)]
+    for dtype in INTEGERS * declared.takes_integers:
+        integers = paddle.to_tensor(np.arange(-100, 100).astype(dtype))
+        found[dtype] = [numbers_of(getattr(pn, name)(integers))]
+    return found
 
 
 def differences(name: str, dtype: str, device: str) -> list[str]:
     if name in OF_LOGITS:
-        return list(_differences_of_rows(name, dtype, device))
-    expected, found = _everything(name, dtype, "cpu"), _everything(name, dtype, device)
+        return list(rows_like_the_cpu.differences(name, dtype, device))
+    expected, found = (_everything(name, dtype, each) for each in ("cpu", device))
+    if name in EXACT and dtype == FLOATS[-1]:
+        expected, found = (
+            expected | _of_other_dtypes(name, "cpu"),
+            found | _of_other_dtypes(name, device),
+        )
     return [
         f"not the CPU's bits with {title}" for title in found if found[title] != expected[title]
     ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,10 @@ SECONDS_OF_SILENCE = 120
 # By these the system or a person ends a process. They say nothing about our kernels.
 _STOPPED = (-signal.SIGTERM, -signal.SIGINT, -getattr(signal, "SIGKILL", signal.SIGTERM))
 _SHORTAGES = ("out of memory", "memoryerror", "busy or unavailable")
+# These would refuse the check's NaNs, or reserve most of a GPU that the caller is using.
+_UNWANTED_FLAGS = re.compile(
+    r"FLAGS_(check_nan_inf|allocator_strategy|fraction_of_\w+_to_use|\w*gpu_memory_in_mb)", re.I
+)
 _MARK = "paddle-numerics: "
 
 
@@ -30,14 +35,11 @@ def tell(news: str) -> None:
 
 
 def environment_for(device: str) -> dict[str, str]:
-    """The caller's flags could reserve most of the GPU's memory, or refuse our NaNs."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("FLAGS_") or name.endswith("_dir")  # where CUDA's libraries are
-    }
+    """The caller's own, so that the check runs as the caller's program will."""
+    kept = {name: value for name, value in os.environ.items() if not _UNWANTED_FLAGS.match(name)}
+    kind, _, index = device.partition(":")
     return kept | {
-        "FLAGS_selected_gpus": device.partition(":")[2] or "0",
+        f"FLAGS_selected_{'gpu' if kind == 'cpu' else kind}s": index or "0",
         # The caller may have found this package by a change to sys.path.
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "PYTHONSAFEPATH": "1",

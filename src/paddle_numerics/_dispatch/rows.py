@@ -15,7 +15,7 @@ from .._compat.saving import watch_saves
 from .._compat.shapes import with_axis
 from .._declarations import OF_LOGITS
 from .._native import logits
-from .._ranks import OfGroup, Ranks
+from .._ranks import Ranks
 from .._row_options import RowCall
 from . import backend, row_arguments, sharded_rows, shards, split_rows
 from .operands import checked, is_tensor
@@ -53,22 +53,24 @@ class RowOperator:
         **given: Any,
     ) -> Tensor:
         mode = current_mode()
+        ranks = split_rows.ranks_of(mode, self._name, group)
         with without_autocast():
-            with split_rows.refusing_together(mode, self._name, group):
+            with split_rows.refusing_together(self._name, ranks):
                 keepdim = row_arguments.flag(self._name, "keepdim", keepdim)
                 call = self._checked(mode, operands, weight=row_arguments.weight(weight), **given)
-            return self._results(mode, call._replace(keepdim=keepdim), group)[0]
+            return self._results(mode, call._replace(keepdim=keepdim), ranks)[0]
 
     def map(self, x: Any, *, group: Any, axis: Any, **given: Any) -> Tensor:
         mode = current_mode()
+        ranks = split_rows.ranks_of(mode, self._name, group)
         with without_autocast():
-            with split_rows.refusing_together(mode, self._name, group):
+            with split_rows.refusing_together(self._name, ranks):
                 is_0d = is_tensor(x) and x.ndim == 0
                 if is_0d and row_arguments.integer(self._name, "axis", axis) in (0, -1):
                     (x,) = checked(mode, self._name, {"x": x}, FLOATS + INTEGERS).values()
                     x = _rearranged(mode, x, lambda x: x.unsqueeze(0))
                 call = self._checked(mode, (x,), axis=axis, **given)
-            (result,) = self._results(mode, call, group)
+            (result,) = self._results(mode, call, ranks)
             return _without_axis(mode, result, 0) if is_0d else result
 
     def pick(
@@ -82,8 +84,9 @@ class RowOperator:
         **given: Any,
     ) -> list[Tensor]:
         mode = current_mode()
+        ranks = split_rows.ranks_of(mode, self._name, group)
         with without_autocast():
-            with split_rows.refusing_together(mode, self._name, group):
+            with split_rows.refusing_together(self._name, ranks):
                 call = self._checked(
                     mode,
                     (x,),
@@ -99,18 +102,16 @@ class RowOperator:
             label = shards.with_memory(label)
             label = label if has_axis else with_axis(label, options.axis)
             call = call._replace(options=options, label=label, keepdim=has_axis)
-            return self._results(mode, call, group)
+            return self._results(mode, call, ranks)
 
     def _checked(self, mode: Mode, operands: tuple[Any, ...], **given: Any) -> RowCall:
         named = dict(zip(self._parameters, operands, strict=True))
         return row_arguments.call(mode, self._name, named, **given)
 
-    def _results(self, mode: Mode, call: RowCall, group: Any) -> list[Tensor]:
-        if split_rows.is_shared(group):
-            return self._of_dense(mode, call, OfGroup(group))
-        if shards.any_is_distributed(call.tensors):
+    def _results(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
+        if not ranks and shards.any_is_distributed(call.tensors):
             return sharded_rows.results(call, functools.partial(self._of_dense, mode))
-        return self._of_dense(mode, call, None)
+        return self._of_dense(mode, call, ranks)
 
     def _of_dense(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
         if ranks:

@@ -33,30 +33,29 @@ _PRIME = 2**31 - 1
 _NOTHING_TO_DO = contextlib.nullcontext()
 
 
-def is_shared(group: Group | None) -> bool:
-    return group is not None and group.nranks > 1
-
-
-def _check_group(mode: Mode, function: str, group: Any) -> None:
+def ranks_of(mode: Mode, function: str, group: Any) -> Ranks | None:
+    """None if nothing is split. The check at first use passes ranks of its own making."""
+    if group is None or isinstance(group, Ranks):
+        return group
     if not isinstance(group, Group):
         raise TypeError(
             f"{function}(): 'group' must be a paddle.distributed group, not {describe_type(group)}"
         )
     if group.rank < 0:  # `is_member` is also false for the only rank of a group
         raise ValueError(f"{function}(): this rank is not in 'group', which has {group.ranks}")
-    if is_shared(group) and mode is not DYNAMIC:
+    if group.nranks == 1:
+        return None
+    if mode is not DYNAMIC:
         error = NotImplementedError(f"{function}(): 'group' works in dynamic mode only")
         raise private.leaving_sot_graph(error)
+    return OfGroup(group)
 
 
 def refusing_together(
-    mode: Mode, function: str, group: Any
+    function: str, ranks: Ranks | None
 ) -> contextlib.AbstractContextManager[None]:
     """Around the checks of the arguments: what this rank refuses there, the others refuse too."""
-    if group is None:
-        return _NOTHING_TO_DO
-    _check_group(mode, function, group)
-    return _telling_of_errors(function, OfGroup(group)) if is_shared(group) else _NOTHING_TO_DO
+    return _telling_of_errors(function, ranks) if ranks else _NOTHING_TO_DO
 
 
 @contextlib.contextmanager

@@ -8,9 +8,10 @@ from paddle import Tensor
 
 from .._compat import private, quiet
 from .._compat.autocast import without_autocast
-from .._compat.convert import narrow
-from .._compat.dtypes import FORMATS
+from .._compat.convert import narrow, widen
+from .._compat.dtypes import FORMATS, HALVES
 from .._compat.hooks import add_hook, is_last_backward
+from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
 from .._ranks import Split
@@ -66,8 +67,11 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
     axis, dtype = call.options.axis, call.options.dtype
     if call.label.shape[axis] == 0:
         return [paddle.zeros_like(call.label, dtype), result]
-    if mode is DYNAMIC:
+    if mode is DYNAMIC and dtype not in HALVES:
         return list(quiet.split(result, [-1, 1], axis))
+    if mode is DYNAMIC:  # The CPU cannot differentiate the split of a half type twice.
+        parts = quiet.split(widen(result), [-1, 1], axis)
+        return [with_zeros_if_none_arrives(narrow(each, dtype)) for each in parts]
     # The predictor's oneDNN cannot split at an extent that it does not know.
     wide = result.astype("float32") if dtype == "float16" else result
     if wide.ndim > MOST_AXES_TO_SLICE:

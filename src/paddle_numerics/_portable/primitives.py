@@ -46,7 +46,8 @@ def reusing(scratch: Tensor, method: str, *others: Tensor) -> Tensor:
 
 def replaced(scratch: Tensor, condition: Tensor, value: float) -> Tensor:
     """`where(condition, value, scratch)`, in place if possible."""
-    if paddle.in_dynamic_mode() and scratch.ndim and scratch.size:
+    # Ascend lacks masked_fill.
+    if paddle.in_dynamic_mode() and scratch.ndim and scratch.size and has_every_kernel(scratch):
         return scratch.masked_fill_(condition, number(scratch, value))
     return where(condition, value, scratch)
 
@@ -60,8 +61,13 @@ def reciprocal(x: Tensor) -> Tensor:
     return paddle.ones_like(x) / x
 
 
+def _prefers_xor(condition: Tensor) -> bool:
+    """On a CPU it is several times as quick as Paddle's negations. XPU lacks it."""
+    return bool(paddle.in_dynamic_mode() and condition.place.is_cpu_place())
+
+
 def is_false(condition: Tensor) -> Tensor:
-    if paddle.in_dynamic_mode():  # on a CPU this is several times as quick as Paddle's negations
+    if _prefers_xor(condition):
         return condition ^ paddle.ones_like(condition)
     return paddle.logical_not(condition)
 
@@ -76,7 +82,9 @@ def is_zero(x: Tensor) -> Tensor:
 
 
 def unless(condition: Tensor, exception: Tensor) -> Tensor:
-    return condition ^ (condition & exception)
+    if _prefers_xor(condition):
+        return condition ^ (condition & exception)
+    return condition & paddle.logical_not(exception)
 
 
 def is_outside(x: Tensor, bound: float = 0.0) -> Tensor:
@@ -92,7 +100,8 @@ def infinities(like: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     return reusing(sign, "divide", is_false(positive | negative).astype(like.dtype))
 
 
-def has_float64(x: Tensor) -> bool:
+def has_every_kernel(x: Tensor) -> bool:
+    """Other devices lack some operators, and most of them in float64."""
     if paddle.in_dynamic_mode():
         return bool(x.place.is_cpu_place() or x.place.is_gpu_place())
     return bool(paddle.get_device().startswith(("cpu", "gpu")))
@@ -104,7 +113,7 @@ def extended(x: Tensor) -> Tensor:
     The float32 logarithm is too coarse on a GPU in Paddle 3.2, and in onnxruntime. And float64 has
     room for any quotient of float32 numbers.
     """
-    return x.astype("float64") if dtype_of(x) != "float64" and has_float64(x) else x
+    return x.astype("float64") if dtype_of(x) != "float64" and has_every_kernel(x) else x
 
 
 def narrowed(x: Tensor, like: Tensor) -> Tensor:

@@ -7,16 +7,24 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from .._compat.convert import reinterpreted, stock_nextafter, whole_number, widen
+from .._compat.convert import stock_nextafter, widen
 from .._compat.dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
 from .._compat.mode import DYNAMIC, Mode
-from .primitives import broadcast, elementwise, filled, number, where
+from . import by_bits
+from .primitives import elementwise, filled, has_every_kernel, number, where
+
+
+def _takes_bits(mode: Mode, x: Tensor) -> bool:
+    """XPU and Ascend lack copysign and nextafter."""
+    return mode is DYNAMIC and not has_every_kernel(x)
 
 
 def signbit(mode: Mode, x: Tensor) -> Tensor:
     if dtype_of(x) in INTEGERS:
         signed = x if dtype_of(x) == "int64" else x.astype("int32")
         return signed < paddle.zeros_like(signed)
+    if _takes_bits(mode, x):
+        return by_bits.signbit(x)
     if mode is Mode.ONNX:  # which has no way to read the sign of a NaN
         x = widen(x)
         return (x < number(x, 0.0)) | (number(x, 1.0) / x < number(x, 0.0))
@@ -35,6 +43,8 @@ def _refuse_onnx(mode: Mode, function: str) -> None:
 
 def nextafter(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
     _refuse_onnx(mode, "nextafter")
+    if _takes_bits(mode, x):
+        return by_bits.nextafter(x, y)
     with paddle.no_grad():
         if dtype_of(x) in HALVES:
             return elementwise(mode, partial(_step, dtype=dtype_of(x)), x, y)
@@ -58,6 +68,8 @@ def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:
 
 def spacing(mode: Mode, x: Tensor) -> Tensor:
     _refuse_onnx(mode, "spacing")
+    if _takes_bits(mode, x):
+        return by_bits.spacing(x)
     with paddle.no_grad():
         gap = elementwise(mode, partial(_gap, dtype=dtype_of(x)), x)
         may_be_flushed = mode.may_run_elsewhere and dtype_of(x) not in HALVES
@@ -95,16 +107,4 @@ def ulp_distance(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
             "ulp_distance() has no portable form in a graph, where Paddle cannot view a float's "
             "bits. Call it in dynamic mode, or under backend('native')"
         )
-    width, fraction_bits = format_of(x)[:2]
-
-    def integer(value: int) -> Tensor:
-        return whole_number(value, x)
-
-    a, b = broadcast(*(reinterpreted(z, f"int{width}").astype("int64") for z in (x, y)))
-    zero, magnitude, largest = integer(0), integer(2 ** (width - 1) - 1), integer(2**63 - 1)
-    size_a, size_b = a & magnitude, b & magnitude
-    through_zero = paddle.minimum(size_a, largest - size_b) + size_b
-    steps = paddle.where((a < zero) != (b < zero), through_zero, (size_a - size_b).abs())
-    infinity = integer(2 ** (width - 1) - 2**fraction_bits)
-    nan_a, nan_b = size_a > infinity, size_b > infinity
-    return paddle.where(nan_a | nan_b, (nan_a != nan_b).astype("int64") * largest, steps)
+    return by_bits.ulp_distance(x, y)

@@ -11,8 +11,11 @@ from ..._ranks import NO_SECOND_DERIVATIVES, Split
 from .reductions import OverClasses, StageNeeded, exchange
 
 _PIECES = 64
-# Smaller pieces would spend their time on calls, and on a GPU on launches.
-_LEAST_ON_CPU, _LEAST_ELSEWHERE = 1 << 15, 1 << 22
+
+
+def least_size(x: Tensor) -> int:
+    """Smaller pieces would spend their time on calls, and on a GPU on launches."""
+    return 1 << 15 if x.place.is_cpu_place() else 1 << 22
 
 
 class Form(Protocol):
@@ -46,9 +49,8 @@ class InPieces:
     ) -> None:
         self._form_at, self._places, self._points = form_at, places, points
         x = points[0]
-        least = _LEAST_ON_CPU if x.place.is_cpu_place() else _LEAST_ELSEWHERE
         rows, classes = math.prod(x.shape[:-1]), x.shape[-1]
-        step = -(-max(rows * classes // _PIECES, least) // classes)
+        step = -(-max(rows * classes // _PIECES, least_size(x)) // classes)
         self._pieces = [slice(first, first + step) for first in range(0, rows, step)]
         self._whole_form: Form | None = None
 
