@@ -81,7 +81,7 @@ def test_it_does_not_take_uint16_for_bfloat16(monkeypatch):
 
     def refusing(function):
         def call(x, *arguments, **options):
-            assert x.dtype not in (np.uint16, paddle.bfloat16)
+            assert str(getattr(x, "dtype", "")) not in ("uint16", "paddle.bfloat16")
             return function(x, *arguments, **options)
 
         return call

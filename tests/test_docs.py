@@ -44,7 +44,7 @@ def test_the_readmes_have_the_same_code_and_it_gives_what_they_say():
         else call
         for call, _, value in claims
     ]
-    assert sum(line.startswith("assert") for line in lines) == 4
+    assert sum(line.startswith("assert") for line in lines) == 5
     run_code("\n".join(lines))
 
 

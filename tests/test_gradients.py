@@ -271,6 +271,23 @@ def test_second_order_in_a_portable_graph_with_prim_mode_on(op):
         assert_close(result, a + b, 8, scale=abs(a) + abs(b))
 
 
+@pytest.mark.parametrize(
+    ("function", "point", "expected"),
+    [(lambda y: pn.xlogy(1e305, y), 100.0, 2e299), (pn.expm1mx, 700.0, math.exp(700))],
+    ids=["xlogy", "expm1mx"],
+)
+def test_third_order_near_overflow_with_prim_mode_on(function, point, expected):
+    def second(x):
+        return paddle.static.gradients(paddle.static.gradients(function(x), x), x)[0]
+
+    paddle.base.core._set_prim_all_enabled(True)
+    try:
+        _, third = static(second, [np.array([point])], np.ones(1))
+    finally:
+        paddle.base.core._set_prim_all_enabled(False)
+    np.testing.assert_allclose(third, expected, 1e-14)
+
+
 @each_differentiable
 def test_stop_gradient_and_no_grad(op, path):
     operands = op.ordinary("float32", (2, 1), (3,))

@@ -198,7 +198,7 @@ def test_a_second_derivative_toward_what_arrives_at_half_type_results(path):
     found = paddle.grad(first, incoming, tensor([[1, 0, 0]], "bfloat16"))
     expected = [LOG_SOFTMAX.oracle([x], np.eye(3)[1:2])[1], ENTROPY.oracle([x], g[None])[1]]
     for each, slope in zip(found, expected, strict=True):
-        assert float(each) == pytest.approx(slope[0, 0], 2**-7)
+        assert each.item() == pytest.approx(slope[0, 0], 2**-7)
 
 
 def test_second_derivatives_are_those_of_log_softmax_and_the_entropy(path):

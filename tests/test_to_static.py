@@ -1,5 +1,8 @@
 """`paddle.jit.to_static`. Values and gradients under it are also in the table-driven tests."""
 
+import functools
+
+import mpmath
 import numpy as np
 import paddle
 import pytest
@@ -187,15 +190,23 @@ def test_a_call_from_code_that_sot_has_given_up_on(path):
 
 
 @each_differentiable
-def test_second_order_inside_a_graph_raises(op, path):
+def test_second_order_inside_a_graph_is_right_or_raises(op, path):
     function = getattr(pn, op.name)
 
     def slope(y, weight):
         operands = [y * 2, y][: op.arity]
         return paddle.grad(function(*operands) * y * weight, y, create_graph=True)[0]
 
-    with pytest.raises(ValueError, match="has no grad op"):
-        ast(slope, [np.array([0.7]), np.array([2.0])], np.ones(1), wanted=0)
+    run = functools.partial(ast, slope, [np.array([0.7]), np.array([2.0])], np.ones(1), wanted=1)
+    if path == "native" or not BACKEND[0]:
+        with pytest.raises(ValueError, match="has no grad op"):
+            run()
+        return
+
+    def exact(y):
+        return 2 * y * op.formula(mpmath, *[2 * y, y][: op.arity])
+
+    assert run()[1].item() == pytest.approx(float(mpmath.diff(exact, 0.7, 2)), 1e-12, 1e-12)
 
 
 @each_of_logits
@@ -211,7 +222,10 @@ def test_second_order_of_logits_inside_a_graph_raises(op, path):
 
 
 def test_the_compiler_breaks_operators_up_if_it_is_cinn(graphs):
-    compiled(lambda x: paddle.nn.functional.gelu(x), True)(tensor([1.0], grad=True))
+    def model(x):
+        return paddle.nn.functional.gelu(x)
+
+    compiled(model, True)(tensor([1.0], grad=True))
     assert ("pd_op.gelu" in graphs[0]) == (BACKEND[0] is None)
 
 

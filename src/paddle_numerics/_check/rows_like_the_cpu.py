@@ -99,7 +99,9 @@ def _results(name: str, case: _Case, arrays: list[Any], dtype: str, result_dtype
     options |= {"group": _Mirror()} if case.is_split else {}
     if name == "log_prob_from_logits":
         label = paddle.to_tensor(placed(labels))
-        picked, entropy = pn.log_prob_from_logits(*operands, label, return_entropy=True, **options)
+        picked, entropy = pn.log_prob_from_logits(
+            operands[0], label, return_entropy=True, **options
+        )
         results = [picked, entropy.unsqueeze(axis)]
     else:
         options |= {"keepdim": True} if name != "log_softmax" else {}

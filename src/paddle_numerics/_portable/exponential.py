@@ -59,11 +59,12 @@ class Expm1mx(Form):
         x = where(paddle.isfinite(self._x), operands[0], 0.0)
         change = x - detached(x)
         # On the way back, the gradient is multiplied by e^x before its two shares cancel. Where
-        # that could overflow, a product of zeros gives the second derivative alone.
+        # that could overflow, a product of zeros gives the derivatives up to the fourth.
         large = self._x > number(x, self._log_of_max - 30)
         own = change * number(x, 1.0)
         rest = (paddle.exp(own) - number(x, 1.0) - own) * where(
             large, 0.0, paddle.exp(where(large, 0.0, self._x))
         )
         steep = change * paddle.exp(where(large, self._tamed(), 0.0) * number(x, 0.5))
-        return rest + where(large, steep * (steep * number(x, 0.5)), 0.0)
+        series = number(x, 0.5) + change * (number(x, 1 / 6) + change * number(x, 1 / 24))
+        return rest + where(large, steep * (steep * series), 0.0)

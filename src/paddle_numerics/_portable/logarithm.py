@@ -65,7 +65,7 @@ class SumOfLogs(Form):
         x, arguments = self._arguments(*operands)
         point = detached(x)
         # On the way back, the gradient is multiplied by this before its two shares cancel. The
-        # rest of a larger x gets the second derivatives alone, from a product of zeros.
+        # rest of a larger x gets its derivatives up to the fourth, from a product of zeros.
         limit = number(x, format_of(x).max / 2**32)
         moderate = paddle.minimum(paddle.maximum(point, negated(limit)), limit)
         terms = []
@@ -75,7 +75,8 @@ class SumOfLogs(Form):
             own = relative * number(x, 1.0)  # a tensor at which those shares meet nothing else
             log = paddle.log(own + number(x, 1.0))
             log = log - detached(log)  # exactly 0, however coarse the device's logarithm
-            rest = ((point - moderate) * relative) * (relative * number(x, 0.5))
+            series = number(x, 0.5) - relative * (number(x, 1 / 3) - relative * number(x, 0.25))
+            rest = ((point - moderate) * relative) * (relative * series)
             term = (x - point) * log + moderate * (log - own) - rest
             terms.append(term * number(x, self.SIGNS[i]))
         return sum(terms[1:], terms[0])
