@@ -47,11 +47,12 @@ def test_the_portable_forms_keep_to_operators_that_such_devices_have(plugged):
     paddle.set_device("plugged:0")
     label = paddle.zeros([4], "int64")
     for dtype in ("float16", "bfloat16", "float32"):
-        x = paddle.to_tensor(np.ones((4, 3), "f4")).astype(dtype)
-        x.stop_gradient = False
-        paddle.set_flags({"FLAGS_low_precision_op_list": 1})
         for name, count in OPERAND_COUNTS.items():
-            result = getattr(pn, name)(*[x] * count, *[label] * ("log_prob" in name))
+            paddle.set_flags({"FLAGS_low_precision_op_list": 1})
+            operands = [paddle.ones([4, 3]).astype(dtype) for _ in range(count)]
+            for x in operands:
+                x.stop_gradient = False
+            result = getattr(pn, name)(*operands, *[label] * ("log_prob" in name))
             assert result.place.is_custom_place()
             if not result.stop_gradient:
                 result.backward()

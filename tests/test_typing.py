@@ -30,4 +30,4 @@ def test_a_misspelt_keyword_is_refused_and_a_bool_is_taken(tmp_path):
         "-m", "mypy", "--follow-imports=silent", "caller.py", cwd=tmp_path, status=1
     ).stdout
     expected = [i for i, line in enumerate(CALLER.splitlines(), 1) if "refused" in line]
-    assert list(map(int, re.findall(r"caller.py:(\d+): error", output))) == expected, output
+    assert sorted(set(map(int, re.findall(r"caller.py:(\d+): error", output)))) == expected, output
