@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matplotlib
 
-from paddle_numerics._native import libraries
+from paddle_numerics._runtime import libraries
 
 matplotlib.use("Agg")
 

@@ -7,8 +7,9 @@ import pytest
 import paddle_numerics as pn
 from paddle_numerics._compat import private
 from paddle_numerics._compat.mode import DYNAMIC
-from paddle_numerics._dispatch import backend
-from paddle_numerics._native import cuda_library, direct, libraries
+from paddle_numerics._core import backend
+from paddle_numerics._elementwise import direct
+from paddle_numerics._runtime import cuda_library, libraries
 
 from .modes import ast, dynamic, sot, static
 from .table import each_operator

@@ -10,7 +10,7 @@ import pytest
 
 import paddle_numerics as pn
 from paddle_numerics._compat import private
-from paddle_numerics._native import direct
+from paddle_numerics._elementwise import direct
 
 from .arrays import assert_identical, tensor
 from .table import each_operator

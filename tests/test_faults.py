@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from paddle_numerics._native import build, libraries
+from paddle_numerics._runtime import build, libraries
 
 from .processes import IMPORTS, finish, run, run_code, start
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 USE = """
 for _ in range(2):
     assert pn.xlogy(paddle.to_tensor([0.0, 2.0]), 0.0).tolist() == [0, -np.inf]
-print("native" if pn._native.libraries.adapter.loaded else "portable")
+print("native" if pn._runtime.libraries.adapter.loaded else "portable")
 """
 # With every warning shown, and not just the first of its kind.
 COMMAND = ("-W", "always::RuntimeWarning", "-c", IMPORTS + USE)
@@ -99,7 +99,7 @@ def foreign(path, **options):
     fields = list(stat(path, **options))
     fields[4] = user + 1 if str(path).endswith("cache") else fields[4]
     return os.stat_result(fields)
-type(pn._native.cache.folder()).stat = foreign
+type(pn._runtime.cache.folder()).stat = foreign
 """
         + USE
     )

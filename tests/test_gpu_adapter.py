@@ -3,7 +3,7 @@
 import paddle
 import pytest
 
-from paddle_numerics._native import cache, cuda_library
+from paddle_numerics._runtime import cache, cuda_library
 
 from .processes import IMPORTS, run_code
 from .stand_in import adapter

@@ -6,7 +6,7 @@ import pytest
 
 from paddle_numerics._check import report
 from paddle_numerics._declarations import FUNCTIONS
-from paddle_numerics._native import cache, cuda_build, gpus
+from paddle_numerics._runtime import cache, cuda_build, gpus
 
 from .stand_in.machines import Machine, outcome
 
@@ -39,7 +39,7 @@ def test_the_wheel_checks_itself_once_and_is_then_native(wheel):
 @slow
 def test_a_pass_holds_for_one_kind_of_gpu_one_library_and_one_driver(wheel):
     code = """
-from paddle_numerics._check import self_check
+from paddle_numerics._runtime import self_check
 self_check.run = lambda device, _: print(device) or self_check.Finding("pass")
 assert {path(f"gpu:{i}") for i in range(3)} == {"native"}
 """
@@ -66,7 +66,7 @@ assert {path(f"gpu:{i}") for i in range(3)} == {"native"}
 )
 def test_a_failure_is_recorded_and_each_process_warns_once(wheel, fault, named):
     wheel.settings["fault"] = fault
-    hurry = "pn._check.self_check.SECONDS_OF_SILENCE = 20\n" * (fault == "hang")
+    hurry = "pn._runtime.self_check.SECONDS_OF_SILENCE = 20\n" * (fault == "hang")
     paths, warnings, checks = wheel.use(hurry + AND_AGAIN)
     assert (paths, len(warnings), checks) == (2 * PORTABLE, 2, 1)
     for warning in warnings:
@@ -86,7 +86,7 @@ def test_a_passing_trouble_is_tried_again(wheel, fault):
 @slow
 def test_a_hang_before_our_kernels_run_is_no_failure(wheel):
     wheel.settings["fault"] = "hang at the start"
-    _, (warning,), _ = wheel.use("pn._check.self_check.SECONDS_OF_SILENCE = 2; path()")
+    _, (warning,), _ = wheel.use("pn._runtime.self_check.SECONDS_OF_SILENCE = 2; path()")
     assert "just now (no end in 2 s at the start)" in warning
     wheel.settings["fault"] = None
     assert wheel.use() == (NATIVE, [], 1)
@@ -152,8 +152,8 @@ for machine.state["capturing"] in (True, False, True):
 @slow
 def test_what_each_machine_gets_without_a_check(wheel):
     code = """
-from paddle_numerics._check import self_check
-from paddle_numerics._native import cuda_library
+from paddle_numerics._runtime import self_check
+from paddle_numerics._runtime import cuda_library
 self_check.run = lambda *_: self_check.Finding("pass")
 for chip, driver, rocm in [
     (61, 12040, False), (70, 12000, False), (89, 12000, False), (120, 12080, False),
@@ -176,7 +176,7 @@ for chip, driver, rocm in [
 BUILD = """
 from paddle_numerics import __main__ as command
 from paddle_numerics._check import report
-from paddle_numerics._native import cuda_library, libraries
+from paddle_numerics._runtime import cuda_library, libraries
 
 def build(*failures):
     cuda_library.library.__init__(cuda_library._load)
@@ -218,7 +218,7 @@ for machine.MACHINE["nvcc"] in ("12.4", None):
 
 assert default() == "native"
 checked = cuda_library.library.loaded.file
-pn._native.cache._publish(checked, lambda built: built.write_text("other code"))
+pn._runtime.cache._publish(checked, lambda built: built.write_text("other code"))
 assert default() == "portable"
 machine.MACHINE["nvcc"] = "12.4"
 assert (build(), default()) == (0, "native")
@@ -287,7 +287,8 @@ def test_a_failure_of_nvcc_names_its_cure(message, cure, tmp_path, monkeypatch):
 def test_the_full_check_reports_on_the_gpu_and_overrules_the_record(wheel):
     code = """
 from paddle_numerics import __main__ as command
-from paddle_numerics._check import report, self_check
+from paddle_numerics._check import report
+from paddle_numerics._runtime import self_check
 self_check.run = lambda *_: self_check.Finding("failure", "at first")
 real = report.run
 report.run = lambda *a: real(*a) if a[:2] == ("native", "gpu:0") else report.Outcome("", (), {}, [])

@@ -34,7 +34,7 @@ def without_float64(monkeypatch):
         assert "float64" not in str(dtype)
         return astype(x, dtype)
 
-    monkeypatch.setattr(pn._portable.primitives, "has_every_kernel", lambda _: False)
+    monkeypatch.setattr(pn._core.primitives, "has_every_kernel", lambda _: False)
     monkeypatch.setattr(paddle.Tensor, "astype", refusing)
     with pn.backend("portable"):
         yield

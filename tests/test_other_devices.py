@@ -41,7 +41,7 @@ squeeze2 take_along_axis transpose2 unsqueeze2 where
 def test_the_portable_forms_keep_to_operators_that_such_devices_have(plugged):
     code = """
     from paddle_numerics._declarations import OPERAND_COUNTS
-    from paddle_numerics._portable.logits import pieces
+    from paddle_numerics._logits.functions.portable import pieces
 
     pieces.least_size = lambda _: 6
     paddle.set_device("plugged:0")

@@ -82,7 +82,7 @@ def test_a_cuda_build_of_a_listed_paddle_needs_no_compiler(tmp_path):
     code = """
 import paddle
 paddle.is_compiled_with_cuda = lambda: True
-from paddle_numerics._native import libraries
+from paddle_numerics._runtime import libraries
 print(libraries.adapter.obstacle(), libraries.adapter.loaded.file.name)
 """
     done = call(paddle_environment(NEWEST[0]) / "python", "-c", code, folder=tmp_path)
@@ -124,7 +124,7 @@ def test_a_source_install_builds_its_cuda_library(tmp_path, native):
     machine = Machine(tmp_path)
     machine.settings["nvcc"] = "real"
     code = """
-from paddle_numerics._native import cuda_library
+from paddle_numerics._runtime import cuda_library
 print(cuda_library.library.obstacle(), bool(cuda_library.library.loaded.handle.pn_cuda_run))
 """
     assert machine.use(code, PATH=f"{nvcc().parent}:{os.environ['PATH']}")[0] == ["None", "True"]

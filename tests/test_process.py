@@ -50,7 +50,7 @@ def test_info_and_build(tmp_path):
 
 
 def test_the_default_backend_comes_from_the_environment():
-    code = "pn.entr(paddle.ones([1])); assert not pn._native.libraries.adapter.loaded"
+    code = "pn.entr(paddle.ones([1])); assert not pn._runtime.libraries.adapter.loaded"
     run_code(code, PADDLE_NUMERICS_BACKEND="portable")
     failed = run_code(code, PADDLE_NUMERICS_BACKEND="fast", status=1)
     assert "ValueError: PADDLE_NUMERICS_BACKEND is 'fast'" in failed.stderr

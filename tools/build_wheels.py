@@ -19,7 +19,7 @@ PLATFORM = "manylinux_2_28_x86_64"
 
 # Each adapter is built against the first release of its list, and serves these releases alone.
 # Another's may load and then crash, so add a release only once `make test-wheel` passes on it.
-RELEASES = json.loads((ROOT / "src/paddle_numerics/_native/paddle_releases.json").read_text())
+RELEASES = json.loads((ROOT / "src/paddle_numerics/_runtime/paddle_releases.json").read_text())
 
 
 def environment(name: str, *packages: str) -> Path:

@@ -8,7 +8,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from paddle_numerics._native import build
+from paddle_numerics._runtime import build
 
 output, *flags = sys.argv[1:]
 os.environ["CXX"] = f"{os.environ.get('CXX', 'g++')} {shlex.join(flags)}"

@@ -1,5 +1,5 @@
 // pn_alias1(a) and pn_alias2(a, b) give their inputs back, without a copy, and with them a zero
-// that cannot be differentiated twice. _native/higher_orders.py says what for. They never enter a
+// that cannot be differentiated twice. _core/higher_orders.py says what for. They never enter a
 // graph, and so are no part of the saved format.
 #pragma once
 

@@ -10,7 +10,7 @@
 
 namespace pn {
 
-// _native/cuda_library.py fills this in, in the same order.
+// _runtime/cuda_library.py fills this in, in the same order.
 struct Gpu {
   void* (*stream_of)(const phi::DeviceContext* context);
   int (*current_device)();

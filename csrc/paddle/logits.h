@@ -3,7 +3,7 @@
 // Its inputs are the two operands and the labels, with a stand-in for any that the function lacks.
 // Its result keeps the class axis. Its second output holds the rows' summaries for the backward
 // pass. Its one attribute is a list of integers, which a later release may lengthen:
-// _native/logits.py has their meanings.
+// _logits/native.py has their meanings.
 //
 // In dynamic mode Paddle loses a second derivative if the backward pass reads an output. So
 // pn_dynamic_logits puts the summaries into an input. It also takes rows that are split across

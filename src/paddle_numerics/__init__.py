@@ -1,17 +1,17 @@
 """xlogy, signbit, nextafter and their relatives as PaddlePaddle operators."""
 
 from ._compat import requirements as _requirements  # noqa: F401  (first, for its ImportError)
-from ._dispatch.backend import backend
+from ._core.backend import backend
+from ._elementwise.logarithmic import entr, expm1mx, kl_div, rel_entr, xlog1py, xlogy, xlogy_
+from ._elementwise.representation import nextafter, nextafter_, signbit, spacing, ulp_distance
 from ._install import install, uninstall
-from ._logarithmic import entr, expm1mx, kl_div, rel_entr, xlog1py, xlogy, xlogy_
-from ._logits import (
+from ._logits.functions import (
     entropy_from_logits,
     js_from_logits,
     kl_from_logits,
     log_prob_from_logits,
     log_softmax,
 )
-from ._representation import nextafter, nextafter_, signbit, spacing, ulp_distance
 
 __version__ = "0.3.0"
 

@@ -9,9 +9,9 @@ import paddle
 
 from . import __version__
 from ._check import report
-from ._check.self_check import Finding, is_shortage
-from ._dispatch import backend
-from ._native import cache, cuda, cuda_library, gpus, libraries
+from ._core import backend
+from ._runtime import cache, cuda, cuda_library, gpus, libraries
+from ._runtime.self_check import Finding, is_shortage
 
 
 def _other_devices() -> list[str]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import paddle
 
-from ._logarithmic import entr, kl_div, rel_entr, xlog1py, xlogy, xlogy_
-from ._representation import nextafter, nextafter_, signbit
+from ._elementwise.logarithmic import entr, kl_div, rel_entr, xlog1py, xlogy, xlogy_
+from ._elementwise.representation import nextafter, nextafter_, signbit
 
 _ABSENT = object()
 

@@ -16,7 +16,7 @@ import paddle
 from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
-from paddle_numerics._dispatch import backend
+from paddle_numerics._core import backend
 from tests.logit_table import LOGIT_TABLE
 from tests.peak_memory import held_bytes
 from tests.table import TABLE

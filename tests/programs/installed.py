@@ -14,7 +14,7 @@ import numpy as np
 import paddle
 
 import paddle_numerics as pn
-from paddle_numerics._native import libraries
+from paddle_numerics._runtime import libraries
 
 if sys.argv[1:]:
     paddle.version.commit = sys.argv[1]

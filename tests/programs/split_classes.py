@@ -354,8 +354,8 @@ def as_on_a_device():
         def call(*operands, **options):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(paddle.base.core.Place, "is_cpu_place", lambda _: False)
-                patch.setattr(pn._dispatch.backend, "_device_of", lambda *_: "cpu")
-                patch.setattr(pn._portable.primitives, "has_every_kernel", lambda _: True)
+                patch.setattr(pn._core.backend, "_device_of", lambda *_: "cpu")
+                patch.setattr(pn._core.primitives, "has_every_kernel", lambda _: True)
                 patch.setattr(paddle.device, "current_stream", lambda _: stream)
                 patch.setattr(paddle.Tensor, "numpy", lambda x: events.append("read") or read(x))
                 return function(*operands, **options)
@@ -363,7 +363,7 @@ def as_on_a_device():
         return call
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pn._ranks.Ranks, "are_on_host", False)
+        patch.setattr(pn._logits.ranks.Ranks, "are_on_host", False)
         for op in LOGIT_TABLE:
             patch.setattr(pn, op.name, on_a_device(getattr(pn, op.name)))
             # These rows take every round that there is.

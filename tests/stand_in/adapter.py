@@ -7,7 +7,7 @@ from pathlib import Path
 
 import paddle
 
-from paddle_numerics._native import build, cuda_library, libraries
+from paddle_numerics._runtime import build, cuda_library, libraries
 
 PLACES = {"cpu": -1, "pinned": -2, "gpu:0": 0, "gpu:1": 1}
 

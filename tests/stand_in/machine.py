@@ -15,7 +15,8 @@ from pathlib import Path
 import paddle
 
 from paddle_numerics._compat import private
-from paddle_numerics._native import build, cuda_build, cuda_library, direct, gpus
+from paddle_numerics._elementwise import direct
+from paddle_numerics._runtime import build, cuda_build, cuda_library, gpus
 
 from . import streams
 

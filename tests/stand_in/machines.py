@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from paddle_numerics._native import build, libraries
+from paddle_numerics._runtime import build, libraries
 
 from ..processes import IMPORTS, ROOT, finish, start
 
@@ -11,8 +11,8 @@ from ..processes import IMPORTS, ROOT, finish, start
 USE = """
 import json, sys
 from paddle_numerics._compat.mode import DYNAMIC
-from paddle_numerics._dispatch import backend
-from paddle_numerics._native import cuda
+from paddle_numerics._core import backend
+from paddle_numerics._runtime import cuda
 from tests.stand_in import machine
 
 def path(device="gpu:0"):

@@ -20,7 +20,7 @@ from benchmarks import c_interface
 from paddle_numerics._check import like_the_cpu
 from paddle_numerics._compat.dtypes import FLOATS
 from paddle_numerics._declarations import FUNCTIONS
-from paddle_numerics._native import libraries
+from paddle_numerics._runtime import libraries
 
 from ..arrays import np_dtype
 from ..simulated_rows import LIBRARY

@@ -29,8 +29,8 @@ from .._declarations import (
     OPERAND_COUNTS,
     RELATIVE_BOUNDS,
 )
-from .._native import cuda_library
-from .._portable.logits import pieces
+from .._logits.portable import pieces
+from .._runtime import cuda_library
 from . import like_the_cpu, streams, truth
 from .report import functions_of
 from .tensors import from_bits, tensor_of, to_bits, values_of

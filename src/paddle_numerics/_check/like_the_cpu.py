@@ -19,9 +19,9 @@ import paddle_numerics as pn
 from .._compat.convert import reinterpreted
 from .._compat.dtypes import FLOAT8S, FLOATS, FORMATS, INTEGERS, dtype_of
 from .._declarations import ELEMENTWISE, EXACT, FUNCTIONS, OF_LOGITS, OPERAND_COUNTS
-from .._native import cuda_library
+from .._runtime import cuda_library
+from .._runtime.self_check import tell
 from . import rows_like_the_cpu
-from .self_check import tell
 from .tensors import tensor_of, values_of
 
 # Rows that are no whole number of packs, and enough of them for several blocks and folds.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._compat.dtypes import FLOATS
 from .._declarations import FUNCTIONS
-from .self_check import environment_for
+from .._runtime.self_check import environment_for
 
 OF_STREAMS = ("a second stream", "a CUDA graph")
 

@@ -15,7 +15,7 @@ import paddle_numerics as pn
 
 from .._compat.dtypes import FORMATS, HALVES, dtype_of
 from .._declarations import OPERAND_COUNTS, RELATIVE_BOUNDS
-from .._ranks import Ranks
+from .._logits.ranks import Ranks
 from .tensors import rounded, tensor_of, values_of
 
 _KINDS_OF_ROWS = 7

@@ -1,0 +1,1 @@
+"""What both families stand on: the choice of path, operands, exact steps and gradients."""

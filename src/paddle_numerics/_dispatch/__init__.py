@@ -1,1 +1,0 @@
-"""What every public function does with its arguments: check, choose a path, deliver."""

@@ -1,0 +1,1 @@
+"""The elementwise family: xlogy, signbit, nextafter and their relatives."""

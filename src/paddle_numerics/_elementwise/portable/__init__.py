@@ -1,0 +1,1 @@
+"""The elementwise functions, composed of Paddle's own operators."""

@@ -1,0 +1,1 @@
+"""The functions of logits, composed of Paddle's own operators."""

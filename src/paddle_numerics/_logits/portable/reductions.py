@@ -1,0 +1,112 @@
+"""Reductions over the classes of each row, which are last, and which other ranks may share."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import paddle
+from paddle import Tensor
+
+from ..._compat import quiet
+from ..._compat.convert import narrow
+from ..._compat.dtypes import dtype_of, format_of
+from ..._core.primitives import extended, number, reusing
+from ..ranks import Ranks
+
+
+def local_total(x: Tensor) -> Tensor:
+    """Paddle's own sum, which has derivatives."""
+    return x.sum(-1, keepdim=True)
+
+
+def _exact_part(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The sum of the terms, rounded so coarsely that it is exact, and what each has lost."""
+    size = paddle.minimum(local_total(x.abs()), number(x, format_of(x).max / 16))
+    shift = size * number(x, 4.0)
+    coarse = reusing(x + shift, "subtract", shift)
+    return local_total(coarse), x - coarse
+
+
+def _accurate_total(x: Tensor) -> Tensor:
+    """Paddle's CPU adds a row up one by one, and so loses four digits on a long one."""
+    if (wide := extended(x)) is not x:
+        return local_total(wide)
+    total, rest = _exact_part(x)
+    if dtype_of(x) == "float32":  # in which the rest of a long row is not yet small enough
+        more, rest = _exact_part(rest)
+        return total + (more + local_total(rest))
+    return total + local_total(rest)
+
+
+class Reduction(NamedTuple):
+    terms: Callable[[], Tensor]  # which is not called if the result is known
+    over_classes: Callable[[Tensor], Tensor]
+    over_ranks: Callable[[Tensor, int], Tensor]
+
+
+def total(terms: Callable[[], Tensor]) -> Reduction:
+    return Reduction(terms, _accurate_total, paddle.sum)
+
+
+def highest(terms: Callable[[], Tensor]) -> Reduction:
+    return Reduction(terms, lambda x: quiet.highest(x, -1, keepdim=True), quiet.highest)
+
+
+def any_of(conditions: Callable[[], Tensor]) -> Reduction:
+    return Reduction(conditions, lambda x: paddle.any(x, -1, keepdim=True), quiet.highest)
+
+
+class _Part(NamedTuple):
+    """What one rank has found for a reduction."""
+
+    numbers: Tensor
+    dtype: str  # of the result
+    over_ranks: Callable[[Tensor, int], Tensor]
+
+
+def _part(reduction: Reduction) -> _Part:
+    terms = reduction.terms()
+    return _Part(reduction.over_classes(terms), dtype_of(terms), reduction.over_ranks)
+
+
+class StageNeeded(Exception):
+    """Stops a form that needs the other ranks' parts, and hands over its own."""
+
+    def __init__(self, stage: str, parts: list[_Part]) -> None:
+        self.stage, self.parts = stage, parts
+
+
+class OverClasses:
+    """Reduces tensors that have no history.
+
+    A stage is some reductions that do not depend on each other, under a name. For split classes,
+    `known` has the results of the stages so far, and the form at hand is of its `rows`.
+    """
+
+    def __init__(
+        self, known: Mapping[str, list[Tensor]] | None = None, rows: slice = slice(None)
+    ) -> None:
+        self._known, self._rows = known, rows
+
+    def reduce(self, stage: str, *reductions: Reduction) -> list[Tensor]:
+        if self._known is None:
+            return [narrow(each.numbers, each.dtype) for each in map(_part, reductions)]
+        if stage not in self._known:
+            raise StageNeeded(stage, list(map(_part, reductions)))
+        return [each[self._rows] for each in self._known[stage]]
+
+
+def exchange(ranks: Ranks, stages: list[list[StageNeeded]]) -> dict[str, list[Tensor]]:
+    """The results of some stages, each of which is given for every piece of the rows."""
+    if not stages:
+        return {}
+    parts = [
+        [piece.parts[i] for piece in each] for each in stages for i in range(len(each[0].parts))
+    ]
+    is_wide = any(dtype_of(first.numbers) == "float64" for first, *_ in parts)
+    dtype = "float64" if is_wide else "float32"
+    columns = [paddle.concat([each.numbers.astype(dtype) for each in pieces]) for pieces in parts]
+    of_ranks = iter(paddle.unbind(ranks.gathered(paddle.stack(columns)), 1))
+    return {
+        first.stage: [each.over_ranks(next(of_ranks), 0).astype(each.dtype) for each in first.parts]
+        for first, *_ in stages
+    }

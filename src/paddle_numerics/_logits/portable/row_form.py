@@ -1,0 +1,195 @@
+"""How a function of rows gets its derivatives: as an elementwise one does in ../form.py."""
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import paddle
+from paddle import Tensor
+
+from ..._compat.convert import cast, detached, narrow, widen
+from ..._compat.dtypes import format_of
+from ..._compat.mode import DYNAMIC, Mode
+from ..._compat.shapes import first_along
+from ..._core import own_gradient
+from ..._core.primitives import (
+    amplified,
+    elementwise,
+    extended,
+    infinities,
+    is_nonzero,
+    narrowed,
+    negated,
+    number,
+    plus_zero,
+    where,
+)
+from ..call import RowCall, RowOptions
+from .pieces import InPieces, SplitInPieces, picked
+from .reductions import OverClasses, local_total
+
+
+def classes_last(x: Tensor, axis: int) -> Tensor:
+    """Swaps two axes, and so also undoes itself."""
+    order = list(range(x.ndim))
+    order[axis], order[-1] = order[-1], order[axis]
+    return x if axis == -1 else x.transpose(order)
+
+
+def divided(x: Tensor, temperature: float) -> Tensor:
+    return x if temperature == 1 else x / number(x, temperature)
+
+
+def divided_if_small(x: Tensor, temperature: float) -> Tensor:
+    """Where the quotient's size is above 10,000, it may be any such size, but is finite."""
+    if temperature < 1:
+        limit = number(x, 1e4 * temperature)
+        x = paddle.minimum(paddle.maximum(x, negated(limit)), limit)
+    return divided(x, temperature)
+
+
+def each_class(of_row: Tensor, like: Tensor) -> Tensor:
+    """A row's condition, in the shape of `like`."""
+    return of_row & paddle.ones_like(like, "bool")
+
+
+def change_of(x: Tensor, point: Tensor) -> Tensor:
+    """In a graph: zeros that have the gradient of the finite elements of `x`."""
+    finite = paddle.isfinite(point)
+    return where(finite, x, 0.0) - where(finite, point, 0.0)
+
+
+def zero_with_one_derivative(zero: Tensor) -> Tensor:
+    """In a graph: `zero`. Paddle refuses to differentiate sinh twice, even in prim mode."""
+    return paddle.sinh(zero)
+
+
+def _with_classes_of(p: Tensor, q: Tensor) -> Tensor:
+    """`q`; but a graph that finds other classes in it fails, where it would broadcast."""
+    if -1 not in (p.shape[-1], q.shape[-1]):
+        return q
+    return q.reshape(paddle.concat([*[paddle.shape(q)[:-1]] * (q.ndim > 1), paddle.shape(p)[-1:]]))
+
+
+class RowForm(abc.ABC):
+    """A function at one point: operands of one shape, with no history, and their classes last."""
+
+    # The name of the function, if its gradient sums what arrives on all ranks.
+    SUMMING: ClassVar[str | None] = None
+    undefined: Tensor  # the rows that hold NaN or +inf, or only -inf
+    flat: Tensor | None = None  # the rows whose value is infinite, once that has been computed
+
+    def __init__(self, options: RowOptions, classes: OverClasses, *_operands: Tensor) -> None:
+        self._options, self._classes = options, classes
+
+    @abc.abstractmethod
+    def _value(self) -> Tensor:
+        """Called once, before any gradient. Undefined rows may hold anything, here and below."""
+
+    @abc.abstractmethod
+    def slope(self, index: int) -> Tensor:
+        """Toward the logits over the temperature, as is the next."""
+
+    @abc.abstractmethod
+    def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
+        """In dynamic mode: anything that has the slope's derivatives."""
+
+    @staticmethod
+    def collapse(x: Tensor) -> Tensor:
+        first = first_along(x, -1, 1)
+        # A graph that does not know the number of classes does not know that this is one of them.
+        return first if first.shape[-1] == 1 else local_total(first)
+
+    @classmethod
+    def results(cls, mode: Mode, call: RowCall) -> list[Tensor]:
+        return [cls.apply(mode, call.operands, call.options)]
+
+    @classmethod
+    def apply(
+        cls,
+        mode: Mode,
+        operands: Sequence[Tensor],
+        options: RowOptions,
+        places: Tensor | None = None,
+    ) -> Tensor:
+        """The value, with the class axis kept. Dynamic mode can take it at `places` alone."""
+        if options.dtype == "float64" or not 2**-20 <= options.temperature <= 2**20:
+            operands = [cast(mode, x, "float64") for x in operands]
+        arrange, at = (
+            functools.partial(classes_last, axis=options.axis),
+            functools.partial(cls, options),
+        )
+        if mode is DYNAMIC:
+            in_pieces: Callable[..., InPieces] = InPieces
+            if options.split:
+                wanted = [i for i, x in enumerate(operands) if mode.records(x)]
+                in_pieces = functools.partial(
+                    SplitInPieces, split=options.split, wanted=wanted, summing=cls.SUMMING
+                )
+            return own_gradient.apply(
+                functools.partial(in_pieces, at, places),
+                *operands,
+                arrange=arrange,
+                collapse=cls.collapse,
+                gather=None if places is None else functools.partial(picked, places=places),
+                dtype=options.dtype,
+            )
+        tensors = [arrange(widen(x)) for x in operands]
+        tensors[1:] = [_with_classes_of(tensors[0], q) for q in tensors[1:]]
+        form = functools.partial(cls._in_graph, mode, at)
+        return narrow(
+            arrange(elementwise(mode, form, *tensors, collapse=cls.collapse)), options.dtype
+        )
+
+    def _divided(self, x: Tensor) -> Tensor:
+        return divided(x, self._options.temperature)
+
+    def _divided_with_history(self, x: Tensor) -> Tensor:
+        """Paddle's division has only one derivative."""
+        temperature = self._options.temperature
+        return x if temperature == 1 else x * number(x, min(1 / temperature, format_of(x).max))
+
+    def value(self) -> Tensor:
+        value = self._value()
+        not_a_number = infinities(value, self.undefined, self.undefined)
+        return where(each_class(self.undefined, value), 0.0, value) - not_a_number
+
+    def _is_irregular(self) -> Tensor:
+        return self.undefined if self.flat is None else self.undefined | self.flat
+
+    def _regular_slope(self, index: int) -> Tensor:
+        slope = self._divided(self.slope(index))
+        return where(each_class(self._is_irregular(), slope), 0.0, slope)
+
+    def gradient(self, index: int, incoming: Tensor) -> Tensor:
+        spoilt = self.undefined & is_nonzero(incoming)
+        return self._regular_slope(index) * (incoming + infinities(incoming, spoilt, spoilt))
+
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+        irregular = each_class(self._is_irregular(), operands[0])
+        # float64 has room for the probabilities that a second derivative may consist of.
+        regular = [extended(where(irregular, 0.0, x)) for x in operands]
+        recorded = self._divided_with_history(self._slope_with_history(index, *regular))
+        slope = own_gradient.with_value(narrowed(recorded, incoming), self._regular_slope(index))
+        return own_gradient.with_value(incoming * slope, self.gradient(index, incoming.detach()))
+
+    def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
+        """In a graph: zeros, with the gradient of the value toward `x`."""
+        zero = local_total(change_of(x, point) * self._regular_slope(index))
+        return zero_with_one_derivative(zero) + local_total(self._spoiling(x))
+
+    def _spoiling(self, x: Tensor) -> Tensor:
+        """In a graph: zeros, but in undefined rows, where any gradient but 0 comes back as NaN."""
+        undefined = each_class(self.undefined, x)
+        return amplified(where(undefined, x, 0.0) * number(x, 0.0), undefined)
+
+    @staticmethod
+    def _in_graph(mode: Mode, at: "Callable[..., RowForm]", *operands: Tensor) -> Tensor:
+        points = [detached(x) for x in operands]
+        form = at(OverClasses(), *points)
+        value = form.value()
+        for index, (x, point) in enumerate(zip(operands, points, strict=True)):
+            if mode.records(x):
+                value = plus_zero(value, form._tangent(index, x, point))
+        return value

@@ -1,0 +1,162 @@
+"""The ranks that share the classes of a row, and the one collective by which they talk.
+
+A collective meets whichever collective the other ranks reach next. Each rank's autograd chooses
+its own order, so that may belong to another call. Every pass that talks therefore starts with a
+roll call, which has the same size in every pass and names the call and the pass.
+"""
+
+import abc
+import collections
+import enum
+import pickle
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+import paddle.distributed as dist
+from numpy.typing import NDArray
+from paddle import Tensor
+from paddle.distributed.communication.group import Group
+
+from .._compat import private, stack
+
+NO_SECOND_DERIVATIVES = (
+    "For classes that are split across ranks, paddle_numerics has first gradients only: "
+    "no create_graph."
+)
+
+_ROLL_CALL_LENGTH = 8
+
+# For each set of ranks, how many calls they have begun together.
+_calls_begun: collections.Counter[Hashable] = collections.Counter()
+
+
+class _Pass(enum.IntEnum):
+    FORWARD = 0
+    RECOMPUTATION = 1
+    BACKWARD = 2
+
+
+def read(x: Tensor) -> NDArray[Any]:
+    """`x.numpy()`, which by itself does not wait for a stream that the caller has chosen."""
+    if not x.place.is_cpu_place():
+        paddle.device.current_stream(x.place).synchronize()
+    return np.asarray(x.numpy())
+
+
+class Ranks(abc.ABC):
+    count: int
+    own: int  # where this rank comes among them
+    place: Any  # from which they can send
+    key: Hashable  # the same for every call that these ranks make together
+
+    @property
+    def are_on_host(self) -> bool:
+        """Whether what they send can be read without waiting for a device."""
+        return str(self.place) in ("cpu", "Place(cpu)")
+
+    @abc.abstractmethod
+    def _joined(self, x: Tensor) -> Tensor:
+        """Every rank's `x`, end to end."""
+
+    def gathered(self, x: Tensor) -> Tensor:
+        """Every rank's `x`, along a new first axis. A roll call must have come first.
+
+        Each rank then reduces the same numbers in the same order, and so gets the same bits. What
+        gloo's own maximum makes of a NaN depends on the rank that holds it.
+        """
+        if not x.size:  # or gloo divides by zero
+            return paddle.empty([self.count, *x.shape], x.dtype, device=x.place)
+        return self._joined(x.detach().unsqueeze(0).contiguous())
+
+    def gathered_objects(self, own: Any) -> list[Any]:
+        message = pickle.dumps(own)
+        longest = read(self.gathered(paddle.to_tensor([len(message)], "int64", self.place))).max()
+        padded = paddle.to_tensor(np.frombuffer(message.ljust(longest), "u1"), place=self.place)
+        return [pickle.loads(each.tobytes()) for each in read(self.gathered(padded))]
+
+    def begin_call(
+        self, function: str, numbers: Sequence[int], on_device: Tensor | None = None
+    ) -> tuple[int, list[list[int]]]:
+        """The number of this call, and for each of the given numbers a list with every rank's."""
+        number = _calls_begun[self.key] + 1
+        first_number = stack.as_first_run(("first call", self.key), number)
+        which = _Pass.FORWARD if first_number == number else _Pass.RECOMPUTATION
+        answers = self._roll_call(function, [which, first_number, *numbers], on_device)
+        _calls_begun[self.key] = number
+        return number, answers
+
+    def begin_backward(self, function: str, number: int) -> None:
+        self._roll_call(function, [_Pass.BACKWARD, number], None)
+
+    def _roll_call(
+        self, function: str, numbers: list[int], on_device: Tensor | None
+    ) -> list[list[int]]:
+        padding = _ROLL_CALL_LENGTH - len(numbers) - (0 if on_device is None else on_device.size)
+        own = paddle.to_tensor([*map(int, numbers), *[0] * padding], "int64", self.place)
+        if on_device is not None:
+            own = paddle.concat([own, on_device.to(own.place)])
+        passes, calls, *answers = read(self.gathered(own)).T.tolist()
+        occasions = [
+            f"the {_Pass(which).name.lower()} pass of call {call}"
+            for which, call in zip(passes, calls, strict=True)
+        ]
+        if other := next((i for i, each in enumerate(occasions) if each != occasions[0]), 0):
+            raise RuntimeError(
+                f"{function}(): the ranks of the group are out of step: rank 0 is in "
+                f"{occasions[0]}, and rank {other} is in {occasions[other]}. A backward pass "
+                "follows each rank's own graph, so compute the loss by the same steps on every "
+                "rank. A term that only some ranks need can have a weight of 0 on the others"
+            )
+        return list(answers)
+
+
+class OfGroup(Ranks):
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self.count, self.own, self.key = group.nranks, group.rank, group.id
+        self._is_gloo = group.backend.lower() == "gloo"
+        self.place = "cpu" if self._is_gloo else None
+
+    def _joined(self, x: Tensor) -> Tensor:
+        result = paddle.empty([self.count, *x.shape[1:]], x.dtype, device=x.place)
+        # gloo has no streams. Elsewhere the exchange is queued behind the caller's own work.
+        dist.stream.all_gather(result, x, self._group, use_calc_stream=not self._is_gloo)
+        return result
+
+
+class AlongMesh(Ranks):
+    """This rank and its neighbours along one axis of a mesh.
+
+    They talk by `reshard`, which needs no group. Every rank of the job must take part in making a
+    group, and with gloo, two groups that are made at once mix up their addresses and time out.
+    """
+
+    def __init__(self, mesh: dist.ProcessMesh, axis: int, place: Any) -> None:
+        grid = np.moveaxis(np.reshape(mesh.process_ids, mesh.shape), axis, -1)
+        *across, own = np.argwhere(grid == dist.get_rank())[0]
+        self.count, self.own, self.place = mesh.shape[axis], int(own), place
+        self.key = line = tuple(grid[tuple(across)].tolist())
+        self._line = private.unlisted_mesh([self.count], list(line), ["classes"])
+
+    def _joined(self, x: Tensor) -> Tensor:
+        shards = private.from_local(x, self._line, [dist.Shard(0)])
+        return private.local_value(dist.reshard(shards, self._line, [dist.Replicate()]))
+
+
+class Split(NamedTuple):
+    ranks: Ranks
+    lengths: tuple[int, ...]  # of each rank's slice of the classes
+    call_number: int
+    known_stages: dict[str, list[Tensor]]  # what the portable path has reduced over all ranks
+
+    @property
+    def all_classes(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def first_class(self) -> int:
+        """An empty slice is given a masked class, which comes after all that a label may name."""
+        own = self.ranks.own
+        return sum(self.lengths[:own]) if self.lengths[own] else self.all_classes

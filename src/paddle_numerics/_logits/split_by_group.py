@@ -1,0 +1,200 @@
+"""The route of a call whose classes are split across ranks.
+
+Every call starts with a roll call, in which the ranks tell each other what they have been given.
+From then on they decide everything alike, so that none is left waiting in a collective.
+"""
+
+import contextlib
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import Tensor
+from paddle.distributed.communication.group import Group
+
+from .._compat import private, quiet
+from .._compat.convert import cast, narrow, whole_number, widen
+from .._compat.dtypes import dtype_of
+from .._compat.missing_gradient import with_zeros_if_none_arrives
+from .._compat.mode import DYNAMIC, Mode
+from .._compat.shapes import first_along
+from .._core import backend, shards
+from .._core.higher_orders import hooked_view
+from .._core.operands import describe_type
+from .._core.own_gradient import with_value
+from . import arguments
+from .call import RowCall
+from .ranks import NO_SECOND_DERIVATIVES, OfGroup, Ranks, Split
+
+_REFUSALS = (TypeError, ValueError, RuntimeError)
+_PRIME = 2**31 - 1
+_NOTHING_TO_DO = contextlib.nullcontext()
+
+
+def ranks_of(mode: Mode, function: str, group: Any) -> Ranks | None:
+    """None if nothing is split. The check at first use passes ranks of its own making."""
+    if group is None or isinstance(group, Ranks):
+        return group
+    if not isinstance(group, Group):
+        raise TypeError(
+            f"{function}(): 'group' must be a paddle.distributed group, not {describe_type(group)}"
+        )
+    if group.rank < 0:  # `is_member` is also false for the only rank of a group
+        raise ValueError(f"{function}(): this rank is not in 'group', which has {group.ranks}")
+    if group.nranks == 1:
+        return None
+    if mode is not DYNAMIC:
+        error = NotImplementedError(f"{function}(): 'group' works in dynamic mode only")
+        raise private.leaving_sot_graph(error)
+    return OfGroup(group)
+
+
+def refusing_together(
+    function: str, ranks: Ranks | None
+) -> contextlib.AbstractContextManager[None]:
+    """Around the checks of the arguments: what this rank refuses there, the others refuse too."""
+    return _telling_of_errors(function, ranks) if ranks else _NOTHING_TO_DO
+
+
+@contextlib.contextmanager
+def _telling_of_errors(function: str, ranks: Ranks) -> Iterator[None]:
+    if not private.IS_CPU_BUILD and private.is_capturing and private.is_capturing():
+        raise RuntimeError(f"{function}(): a call with 'group' cannot be captured in a CUDA graph")
+    try:
+        yield
+    except Exception as error:
+        _agree(function, ranks, error)
+
+
+def _agree(
+    function: str,
+    ranks: Ranks,
+    given: dict[str, Any] | Exception,
+    numbers: Sequence[int] = (),
+    on_device: Tensor | None = None,
+) -> tuple[int, list[list[int]]]:
+    """As `Ranks.begin_call`, if all ranks are `given` the same. Otherwise all of them raise."""
+    digest = hashlib.blake2b(repr(given).encode(), digest_size=7).digest()
+    own = -1 if isinstance(given, Exception) else int.from_bytes(digest, "big")
+    number, (digests, *answers) = ranks.begin_call(function, [own, *numbers], on_device)
+    if len(set(digests)) == 1 and digests[0] >= 0:
+        return number, answers
+
+    if isinstance(given, Exception):
+        kind = next((each for each in _REFUSALS if isinstance(given, each)), RuntimeError)
+        ranks.gathered_objects(kind(str(given)))
+        raise given
+    of_ranks = ranks.gathered_objects(given)
+    for rank, other in enumerate(of_ranks):
+        if isinstance(other, Exception):
+            raise type(other)(f"{other} (on rank {rank} of the group)")
+    first = of_ranks[0]
+    rank, name = next(
+        (rank, name)
+        for name in first
+        for rank, other in enumerate(of_ranks)
+        if other[name] != first[name]
+    )
+    raise ValueError(
+        f"{function}(): the ranks of the group differ in {name}: rank 0 has {first[name]}, "
+        f"and rank {rank} has {of_ranks[rank][name]}"
+    )
+
+
+def _what_must_agree(call: RowCall) -> dict[str, Any]:
+    def but_for_classes(x: Tensor) -> list[int | str]:
+        shape: list[int | str] = list(x.shape)
+        shape[call.options.axis] = "classes"
+        return shape
+
+    options = call.options._asdict()
+    del options["split"]
+    return {
+        "the function": call.function,
+        **{f"'{name}'": value for name, value in options.items()},
+        "the shapes of the logits": [but_for_classes(x) for x in call.operands],
+        "the dtype of the logits": dtype_of(call.operands[0]),
+        "which logits need a gradient": [DYNAMIC.records(x) for x in call.operands],
+        "the shape of the labels": None if call.label is None else list(call.label.shape),
+    }
+
+
+def _summary_of_labels(call: RowCall) -> Tensor | None:
+    """A checksum, and the lowest and highest label that counts. The labels stay on their device."""
+    if call.label is None or not call.label.size:
+        return None
+    labels = call.label.astype("int64").reshape([-1])
+    # Each place has its own weight, so that no shift or swap of labels keeps the checksum.
+    weights = paddle.ones_like(labels).cumsum()
+    for _ in range(2):
+        weights = (weights * 48_271 + 11) % _PRIME
+        weights = weights * weights % _PRIME
+    checksum = (labels % _PRIME * (weights + 1) % _PRIME).sum()
+    is_ignored = labels == whole_number(call.options.ignore_index, labels)
+    counted = paddle.where(is_ignored, paddle.zeros_like(labels), labels)
+    return paddle.stack([checksum, quiet.lowest(counted), quiet.highest(counted)])
+
+
+def _with_a_masked_class(x: Tensor, axis: int) -> Tensor:
+    shape = list(x.shape)
+    shape[axis] = 1
+    masked = paddle.full(shape, -math.inf, dtype_of(widen(x)), device=x.place)
+    return narrow(paddle.concat([widen(x), masked], axis), dtype_of(x))
+
+
+def _refusing_second(operands: Sequence[Tensor]) -> list[Tensor]:
+    """For split classes, whose second derivatives would need exchanges of their own."""
+
+    def refuse(gradient: Tensor) -> None:
+        if not gradient.is_leaf:
+            raise NotImplementedError(NO_SECOND_DERIVATIVES)
+
+    return [x if x.stop_gradient else hooked_view(x, refuse) for x in operands]
+
+
+def _from_their_owners(picked: Tensor, ranks: Ranks) -> Tensor:
+    """Each rank has the right gradient for every label, but the value 0 for another rank's."""
+    wide = widen(picked)
+    values = ranks.gathered(wide.detach().reshape([-1])).sum(0).reshape(wide.shape)
+    return with_zeros_if_none_arrives(narrow(with_value(wide, values), dtype_of(picked)))
+
+
+def results(
+    call: RowCall, ranks: Ranks, on_path: Callable[[Mode, RowCall, bool], list[Tensor]]
+) -> list[Tensor]:
+    function, axis = call.function, call.options.axis
+    with _telling_of_errors(function, ranks):
+        if shards.any_is_distributed(call.tensors):
+            raise TypeError(
+                f"{function}(): a distributed tensor knows its own ranks; leave 'group' out"
+            )
+        call = arguments.promoted(DYNAMIC, call)
+        is_native = backend.is_native_for(DYNAMIC, call.operands)
+        of_labels = _summary_of_labels(call)
+    length = call.operands[0].shape[axis]
+    number, (lengths, are_native, checksums, lowest, highest) = _agree(
+        function, ranks, _what_must_agree(call), [length, is_native], of_labels
+    )
+    if len(set(zip(checksums, lowest, highest, strict=True))) > 1:
+        raise ValueError(
+            f"{function}(): the ranks of the group differ in the labels. These count over all "
+            "classes, and must be the same on every rank"
+        )
+    split = Split(ranks, tuple(lengths), number, {})
+    arguments.check_classes(call, split.all_classes, np.array([lowest[0], highest[0]]))
+    if split.all_classes == 0:
+        return [cast(DYNAMIC, call.operands[0], call.options.dtype).clone()]
+
+    operands = _refusing_second(
+        [each if DYNAMIC.records(each) else each.detach() for each in call.operands]
+    )
+    if length == 0:
+        operands = [_with_a_masked_class(each, axis) for each in operands]
+    call = call._replace(operands=operands, options=call.options._replace(split=split))
+    first, *rest = on_path(DYNAMIC, call, all(are_native))
+    if function == "log_softmax" and length == 0:
+        first = narrow(first_along(widen(first), axis, 0), dtype_of(first))
+    return [first if of_labels is None else _from_their_owners(first, ranks), *rest]

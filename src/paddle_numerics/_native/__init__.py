@@ -1,1 +1,0 @@
-"""The registered operators: building, loading and calling them."""

@@ -1,0 +1,1 @@
+"""Finds, builds, checks and loads the native libraries."""
