@@ -35,10 +35,10 @@ add_compile_options(-fno-fast-math -ffp-contract=off -fno-trapping-math -fno-mat
 add_compile_options(-Wall -Wextra $<$<BOOL:${PN_WERROR}>:-Werror>)
 include_directories(csrc)
 
-add_library(pn_kernels SHARED csrc/cpu/driver.cc csrc/rows/cpu/driver.cc)
+add_library(pn_kernels SHARED csrc/elementwise/cpu/driver.cc csrc/rows/cpu/driver.cc)
 
 function(add_loops isa)
-  add_library(loops_${isa} OBJECT csrc/cpu/loops.cc csrc/rows/cpu/loops.cc)
+  add_library(loops_${isa} OBJECT csrc/elementwise/cpu/loops.cc csrc/rows/cpu/loops.cc)
   target_compile_definitions(loops_${isa} PRIVATE PN_FIND_LOOPS=find_loops_${isa} PN_RUN_ROWS=run_rows_${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN} ${PN_LOOP_FLAGS})
   target_link_libraries(pn_kernels PRIVATE loops_${isa})
@@ -46,7 +46,7 @@ function(add_loops isa)
 endfunction()
 
 if(PN_CHECKS AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(csrc/cpu/loops.cc PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(csrc/elementwise/cpu/loops.cc PROPERTIES COMPILE_OPTIONS
     -fopt-info-vec-optimized-missed=${CMAKE_BINARY_DIR}/vectorised-$<TARGET_PROPERTY:PN_ISA>.txt)
 endif()
 
@@ -71,12 +71,12 @@ endif()
 # The adapter and the CUDA kernels are compiled on first use, so their sources are installed too.
 install(TARGETS pn_kernels LIBRARY DESTINATION paddle_numerics/_kernels)
 install(FILES csrc/pn_kernels.h DESTINATION paddle_numerics/_kernels)
-install(DIRECTORY csrc/common csrc/cuda csrc/paddle csrc/rows csrc/scalar
+install(DIRECTORY csrc/common csrc/cuda csrc/elementwise csrc/paddle csrc/rows csrc/scalar
   DESTINATION paddle_numerics/_kernels PATTERN cpu EXCLUDE)
 
 if(PN_CHECKS)
   # The CUDA kernels for the CPU, with their threads run one after another.
-  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/kernels/*.cu csrc/cuda/schedule.cu csrc/rows/cuda/*.cu)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/elementwise/cuda/*.cu csrc/rows/cuda/*.cu)
   set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
   add_library(simulation OBJECT EXCLUDE_FROM_ALL ${cuda_sources} csrc/checks/simulated_launch.cc)
   add_library(pn_simulated_cuda SHARED EXCLUDE_FROM_ALL)

@@ -157,8 +157,8 @@ $(CUDA)/%.cc.o: csrc/%.cc $(CUDA_HEADERS)
 	$(CUDA_COMMAND) -Xcompiler=-O1,-ffp-contract=off,-Wall,-Wextra \
 		-DPN_FIND_LOOPS=find_loops_baseline -DPN_RUN_ROWS=run_rows_baseline -c $< -o $@
 
-$(CUDA)/cuda_check: $(CUDA)/libpn_cuda.so $(patsubst %,$(CUDA)/%.cc.o,checks/cuda_check checks/kinds cpu/driver cpu/loops \
-		rows/cpu/driver rows/cpu/loops)
+$(CUDA)/cuda_check: $(CUDA)/libpn_cuda.so $(patsubst %,$(CUDA)/%.cc.o,checks/cuda_check checks/kinds \
+		elementwise/cpu/driver elementwise/cpu/loops rows/cpu/driver rows/cpu/loops)
 	$(CUDA_COMMAND) $(filter %.o,$^) -L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
 
 cuda-for-wheel:

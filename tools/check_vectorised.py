@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parent.parent / "csrc/cpu/loops.cc"
+SOURCE = Path(__file__).resolve().parent.parent / "csrc/elementwise/cpu/loops.cc"
 VECTOR_BYTES = {"avx2": 32, "avx512": 64}
 
 

@@ -4,7 +4,7 @@
 // platform must share.
 #include "checks/cases.h"
 #include "checks/rows.h"
-#include "cuda/schedule.h"
+#include "elementwise/cuda/schedule.h"
 
 namespace pn {
 namespace {

@@ -1,6 +1,6 @@
 #include "checks/kinds.h"
 
-#include "cuda/shortcuts.h"
+#include "elementwise/cuda/shortcuts.h"
 
 namespace pn {
 namespace {

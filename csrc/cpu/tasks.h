@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/plan.h"
+#include "common/layout.h"
 #include "cpu/float_mode.h"
 
 namespace pn {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/plan.h"
+#include "common/layout.h"
 
 namespace pn {
 

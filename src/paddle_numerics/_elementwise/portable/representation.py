@@ -10,6 +10,7 @@ from paddle import Tensor
 from ..._compat.convert import stock_nextafter, widen
 from ..._compat.dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
 from ..._compat.mode import DYNAMIC, Mode
+from ..._compat.shapes import with_axis
 from ..._core.primitives import elementwise, filled, has_every_kernel, number, where
 from . import by_bits
 
@@ -87,7 +88,7 @@ def _with_subnormal_gaps(x: Tensor, gap: Tensor) -> Tensor:
     power = (stock_nextafter(ratio, ratio + ratio) - ratio) * number(x, 2.0**count)
     place = (paddle.log(power) * number(x, 1 / math.log(2)) + number(x, 0.5)).astype("int64")
     table = paddle.assign(np.ldexp(layout.min_subnormal, np.arange(count)).astype(dtype_of(x)))
-    small = paddle.gather(table, place.reshape([-1])).reshape(paddle.shape(x) if x.ndim else [])
+    small = paddle.gather_nd(table, with_axis(place, -1))
     # A comparison would take a negative subnormal for -0, whose gap is positive.
     return where(is_small, paddle.copysign(small, stock_nextafter(x, paddle.ones_like(x))), gap)
 

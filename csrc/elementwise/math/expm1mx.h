@@ -1,8 +1,8 @@
 // e^x - 1 - x, in the form that derivatives.h describes. The value is within 2 ULP.
 #pragma once
 
-#include "scalar/derivatives.h"
-#include "scalar/exp.h"
+#include "elementwise/math/derivatives.h"
+#include "elementwise/math/exp.h"
 
 namespace pn {
 namespace {

@@ -4,10 +4,10 @@
 #include <memory>
 #include <new>
 
-#include "common/plan.h"
-#include "cpu/loops.h"
-#include "cpu/reader.h"
 #include "cpu/tasks.h"
+#include "elementwise/cpu/loops.h"
+#include "elementwise/cpu/reader.h"
+#include "elementwise/plan.h"
 
 namespace pn {
 namespace {

@@ -1,13 +1,13 @@
 // Compiled once per instruction set, with PN_FIND_LOOPS naming the one exported function.
 // Arithmetic runs on explicit vectors. The compiler vectorises the loops marked "hot", and
 // tools/check_vectorised.py fails unless it has done so for every instance.
-#include "cpu/loops.h"
+#include "elementwise/cpu/loops.h"
 
 #include <algorithm>
 
-#include "common/catalog.h"
 #include "cpu/float_mode.h"
 #include "cpu/vector.h"
+#include "elementwise/catalog.h"
 
 // No output overlaps an input.
 #ifdef __clang__

@@ -4,8 +4,8 @@
 // it on the CPU, one thread after another.
 #pragma once
 
-#include "cuda/packs.h"
-#include "cuda/shortcuts.h"
+#include "elementwise/cuda/operands.h"
+#include "elementwise/cuda/shortcuts.h"
 
 #ifdef __CUDACC__
 #define PN_OUT_OF_LINE __host__ __device__ __noinline__

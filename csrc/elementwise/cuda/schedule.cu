@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cuda/schedule.h"
+#include "elementwise/cuda/schedule.h"
 
 namespace pn {
 namespace {

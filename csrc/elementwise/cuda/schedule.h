@@ -1,7 +1,7 @@
 // Turns calls into launches.
 #pragma once
 
-#include "cuda/launch.h"
+#include "elementwise/cuda/launch.h"
 
 namespace pn {
 

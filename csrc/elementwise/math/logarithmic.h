@@ -1,7 +1,7 @@
 // xlogy, xlog1py, entr, rel_entr and kl_div, in the form that derivatives.h describes.
 #pragma once
 
-#include "scalar/derivatives.h"
+#include "elementwise/math/derivatives.h"
 #include "scalar/log_ratio.h"
 
 namespace pn {

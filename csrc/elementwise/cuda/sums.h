@@ -1,7 +1,7 @@
 // The thread bodies of the gradient of a broadcast operand. arguments.h says how it is cut up.
 #pragma once
 
-#include "cuda/map.h"
+#include "elementwise/cuda/map.h"
 
 namespace pn {
 namespace {

@@ -1,8 +1,9 @@
 // Finds the kernels of a call.
 #pragma once
 
-#include "cuda/elements.h"
 #include "cuda/kernel.h"
+#include "elementwise/cuda/elements.h"
+#include "elementwise/cuda/launch.h"
 
 namespace pn {
 namespace {

@@ -7,11 +7,11 @@
 //   shortcut    if kHasShortcut, a cheaper one that may not apply
 #pragma once
 
+#include "elementwise/math/expm1mx.h"
+#include "elementwise/math/logarithmic.h"
+#include "elementwise/math/representation.h"
 #include "pn_kernels.h"
 #include "scalar/convert.h"
-#include "scalar/expm1mx.h"
-#include "scalar/logarithmic.h"
-#include "scalar/representation.h"
 
 namespace pn {
 namespace {

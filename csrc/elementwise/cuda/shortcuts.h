@@ -1,10 +1,11 @@
-// A GPU's shortcuts. As in scalar/derivatives.h, one that is valid has the careful function's bits.
+// A GPU's shortcuts. As in elementwise/math/derivatives.h, one that is valid has the careful
+// function's bits.
 //
 // A GPU has more of them than the CPU, where each costs a dozen loops, and tells otherwise whether
 // they are valid: it has no status flags, but can chain comparisons.
 #pragma once
 
-#include "common/catalog.h"
+#include "elementwise/catalog.h"
 
 namespace pn {
 namespace {

@@ -10,7 +10,7 @@
 // An operator of one operand is given x again as y.
 #pragma once
 
-#include "scalar/scaled.h"
+#include "elementwise/math/scaled.h"
 
 namespace pn {
 namespace {

@@ -39,14 +39,6 @@ struct Layout {
   }
 };
 
-struct Plan {
-  int64_t positions;
-  Layout inputs[PN_MAX_INPUTS];
-  Layout output;
-
-  bool sums() const { return output.count != positions; }
-};
-
 namespace {
 
 // Axis 0 is the innermost.
@@ -70,30 +62,6 @@ inline bool lay_out(const pn_tensor& tensor, const int64_t* extents, int rank, L
   }
   if (layout.rank == 0) layout.rank = 1;
   return true;
-}
-
-// Returns null, or what is wrong with the call.
-inline const char* make_plan(const pn_call& call, int input_count, Plan& plan) {
-  int rank = call.output.rank;
-  for (int i = 0; i < input_count; ++i) {
-    if (call.inputs[i].rank > rank) rank = call.inputs[i].rank;
-  }
-  if (rank > PN_MAX_RANK) return "too many dimensions";
-
-  int64_t extents[PN_MAX_RANK];
-  plan.positions = 1;
-  for (int axis = 0; axis < rank; ++axis) {
-    extents[axis] = 1;
-    for (int i = 0; i < input_count; ++i) {
-      if (extent_of(call.inputs[i], axis) != 1) extents[axis] = extent_of(call.inputs[i], axis);
-    }
-    plan.positions *= extents[axis];
-  }
-  for (int i = 0; i < input_count; ++i) {
-    if (!lay_out(call.inputs[i], extents, rank, plan.inputs[i])) return "shapes do not broadcast";
-  }
-  const bool fits = lay_out(call.output, extents, rank, plan.output);
-  return fits && !(plan.sums() && call.part == PN_VALUE) ? nullptr : "wrong shape of output";
 }
 
 PN_FUNCTION int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }

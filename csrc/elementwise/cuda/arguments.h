@@ -1,7 +1,7 @@
 // What the host hands to a kernel. It is plain data, so that only the kernels are templates.
 #pragma once
 
-#include "common/plan.h"
+#include "elementwise/plan.h"
 #include "scalar/sum.h"
 
 namespace pn {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/plan.h"
-#include "cpu/loops.h"
+#include "elementwise/cpu/loops.h"
+#include "elementwise/plan.h"
 
 namespace pn {
 

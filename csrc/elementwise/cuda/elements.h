@@ -3,7 +3,7 @@
 // compile.
 #pragma once
 
-#include "cuda/sums.h"
+#include "elementwise/cuda/sums.h"
 
 namespace pn {
 namespace {
