@@ -33,20 +33,22 @@ test-slow: $(call installed,test)
 test-gpu-habits: $(call installed,test)
 	for level in O1 O2 OD; do \
 		$(PYTEST) --gpu-habits $$level -k "portable-cpu and not (-ast or -sot)" $(ARGS) \
-			tests/test_{values,gradients,logits,log_prob}.py; \
+			tests/elementwise/test_{values,gradients}.py tests/logits/test_{values,log_prob}.py; \
 	done
 
 # Values and gradients again: with the flag that the images for Ascend and MLU set, and under
 # to_static as a GPU runs it by default.
 test-user-settings: $(call installed,test)
 	FLAGS_use_stride_kernel=0 $(PYTEST) -k "not (-ast or -sot or -static)" $(ARGS) \
-		tests/test_{values,gradients,logits,log_prob,pieces,operands}.py
+		tests/elementwise/test_{values,gradients,operands}.py tests/logits/test_{values,log_prob,pieces}.py
 	$(PYTEST) --cinn -m "" -k "(ast and not (float16 or float64)) or test_to_static" $(ARGS) \
-		tests/test_{values,gradients,logits,logit_options,log_prob,known_faults,to_static}.py
+		tests/elementwise/test_{values,gradients,known_faults}.py \
+		tests/logits/test_{values,options,log_prob}.py tests/training/test_to_static.py
 
 test-peers: $(call installed,bench)
 	$(call release,pn_simulated_cuda)
-	$(call bin,bench)/python -m pytest -q -m peers tests/test_{autograd,simulated_cuda}.py
+	$(call bin,bench)/python -m pytest -q -m peers tests/training/test_autograd.py \
+		tests/elementwise/test_simulated_cuda.py
 
 test-huge: $(call installed,test)
 	$(call release,pn_simulated_cuda)
@@ -56,7 +58,7 @@ wheel: cuda-for-wheel
 	$(PYTHON) -m tools.build_wheels $(WHEEL_CUDA)/libpn_cuda.so $(CUDA_ARCHS)
 
 test-wheel: wheel $(call installed,test)
-	$(call bin,test)/python -m pytest -q -m wheel tests/test_packaging.py $(ARGS)
+	$(call bin,test)/python -m pytest -q -m wheel tests/package/test_packaging.py $(ARGS)
 
 test-windows:
 	tools/test_windows.sh $(ARGS)

@@ -9,9 +9,18 @@ import matplotlib.pyplot as plt
 import numpy as np
 from tqdm import tqdm
 
-from tests import worst_inputs
-from tests.arrays import FLOATS, HALVES, array, every_value, finfo, ulp_error, unsigned, wide
-from tests.table import ROWS, TABLE, Row
+from tests.elementwise import worst_inputs
+from tests.elementwise.table import ROWS, TABLE, Row
+from tests.support.arrays import (
+    FLOATS,
+    HALVES,
+    array,
+    every_value,
+    finfo,
+    ulp_error,
+    unsigned,
+    wide,
+)
 
 from . import gradient_accuracy, logit_accuracy, report
 from .libraries import OURS, PEERS, PORTABLE, STOCK, Library

@@ -11,7 +11,7 @@ import torch
 
 import paddle_numerics as pn
 from paddle_numerics._declarations import OPERAND_COUNTS
-from tests.arrays import tensor
+from tests.support.arrays import tensor
 
 from .libraries import OURS, PEERS, STOCK, TORCH
 from .timing import Ratio, inputs, measure, peak_in_operands, speed_up_of_two_threads

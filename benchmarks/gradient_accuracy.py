@@ -7,11 +7,11 @@ from tqdm import tqdm
 
 import paddle_numerics as pn
 from paddle_numerics._declarations import GRADIENT_BOUND, SECOND_DERIVATIVE_BOUND
-from tests import worst_inputs
-from tests.arrays import array, finfo
-from tests.derivatives import gradient_errors, second_order_errors
-from tests.modes import dynamic
-from tests.table import TABLE, Row
+from tests.elementwise import worst_inputs
+from tests.elementwise.table import TABLE, Row
+from tests.support.arrays import array, finfo
+from tests.support.derivatives import gradient_errors, second_order_errors
+from tests.support.modes import dynamic
 
 from . import report
 

@@ -15,7 +15,7 @@ import scipy.special
 import torch
 
 import paddle_numerics as pn
-from tests import arrays
+from tests.support import arrays
 
 torch.set_num_threads(1)
 paddle.set_device("cpu")

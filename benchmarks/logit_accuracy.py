@@ -13,9 +13,9 @@ import torch
 from tqdm import tqdm
 
 from paddle_numerics._declarations import RELATIVE_BOUNDS
-from tests import dense_rows
-from tests.arrays import array, finfo
-from tests.logit_table import LOGIT_ROWS, hard_pairs, relative_error
+from tests.logits import dense_rows
+from tests.logits.table import LOGIT_ROWS, hard_pairs, relative_error
+from tests.support.arrays import array, finfo
 
 from . import report
 from .libraries import JAX, OURS, PORTABLE, TORCH, on_portable

@@ -11,7 +11,7 @@ import paddle
 import torch
 
 import paddle_numerics as pn
-from tests.arrays import array, tensor
+from tests.support.arrays import array, tensor
 
 from .elementwise import Race
 from .libraries import JAX, OURS, TORCH

@@ -12,7 +12,7 @@ import paddle
 import paddle.distributed as dist
 
 import paddle_numerics as pn
-from tests.peak_memory import peak_of
+from tests.support.peak_memory import peak_of
 
 from .ranks import environments
 

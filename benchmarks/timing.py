@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from tests.arrays import array
+from tests.support.arrays import array
 
 # JAX sizes its thread pool from the cores that it may use when it starts.
 CORES = sorted(os.sched_getaffinity(0))

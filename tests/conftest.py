@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 import paddle_numerics as pn
 from paddle_numerics._declarations import FUNCTIONS
 
-from . import cinn_front_end, gpu_habits
+from .support import cinn_front_end, gpu_habits
 
 # Otherwise SOT runs a graph of fewer than ten operators in dynamic mode.
 os.environ["MIN_GRAPH_SIZE"] = "0"

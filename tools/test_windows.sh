@@ -32,4 +32,4 @@ windows() { true | wine "$python/python.exe" "$@" 2>&1 | cat; }
 
 windows -W error:paddle-numerics -m paddle_numerics check
 windows -m pytest -q -p no:cacheprovider -k portable-cpu "$@" \
-  tests/test_{values,gradients,logits,operands,complex,in_place,known_faults}.py
+  tests/elementwise/test_{values,gradients,operands,complex,in_place,known_faults}.py tests/logits/test_values.py

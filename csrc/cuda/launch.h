@@ -1,7 +1,7 @@
 // A kernel of either family, as its scheduler sees it.
 #pragma once
 
-#include <stdint.h>
+#include "common/layout.h"
 
 namespace pn {
 

@@ -17,9 +17,9 @@ from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
 from paddle_numerics._core import backend
-from tests.logit_table import LOGIT_TABLE
-from tests.peak_memory import held_bytes
-from tests.table import TABLE
+from tests.elementwise.table import TABLE
+from tests.logits.table import LOGIT_TABLE
+from tests.support.peak_memory import held_bytes
 
 FUNCTIONS = [row for row in (*TABLE, *LOGIT_TABLE) if row.formula]
 SHAPES = [

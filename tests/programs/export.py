@@ -9,8 +9,8 @@ import paddle2onnx
 from paddle.static import InputSpec
 
 import paddle_numerics as pn
-from tests.logit_table import LOGIT_TABLE
-from tests.table import TABLE
+from tests.elementwise.table import TABLE
+from tests.logits.table import LOGIT_TABLE
 
 folder = Path(sys.argv[1])
 UNARY = {op.name for op in (*TABLE, *LOGIT_TABLE) if op.arity == 1} | {"number", "outer"}

@@ -4,7 +4,7 @@ import paddle
 
 import paddle_numerics as pn
 
-from ..peak_memory import resident
+from ..support.peak_memory import resident
 
 
 def growth(step, count):

@@ -14,9 +14,9 @@ from paddle.distributed.collective import _get_group_map
 
 import paddle_numerics as pn
 
-from ..label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
-from ..logit_table import LOGIT_ROWS, LOGIT_TABLE
-from ..table import TABLE
+from ..elementwise.table import TABLE
+from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.table import LOGIT_ROWS, LOGIT_TABLE
 from . import shards
 from .shards import whole
 

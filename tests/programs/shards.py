@@ -3,7 +3,7 @@
 import numpy as np
 import paddle.distributed as dist
 
-from ..arrays import array, numpy, tensor
+from ..support.arrays import array, numpy, tensor
 
 
 def distribute(values, mesh, placements, grad=True):

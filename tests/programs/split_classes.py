@@ -14,13 +14,13 @@ from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
 
-from ..arrays import array, assert_identical, numpy, tensor
-from ..dense_rows import dense_pairs, truth
-from ..label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
-from ..logit_table import LOGIT_ROWS, LOGIT_TABLE, stacked
-from ..modes import dynamic
-from ..peak_memory import peak_of
-from ..recipes import recipes
+from ..logits.dense_rows import dense_pairs, truth
+from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.table import LOGIT_ROWS, LOGIT_TABLE, stacked
+from ..support.arrays import array, assert_identical, numpy, tensor
+from ..support.modes import dynamic
+from ..support.peak_memory import peak_of
+from ..support.recipes import recipes
 
 dist.init_parallel_env()
 GROUP, RANK, RANKS = dist.get_group(0), dist.get_rank(), dist.get_world_size()

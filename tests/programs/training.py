@@ -9,9 +9,9 @@ import pytest
 from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
-from tests.arrays import FLOATS, tensor
+from tests.elementwise.table import ROWS
 from tests.programs.autograd_sequences import FUNCTIONS
-from tests.table import ROWS
+from tests.support.arrays import FLOATS, tensor
 
 
 def leaves(op):

@@ -7,11 +7,11 @@ import pytest
 
 import paddle_numerics as pn
 
-from ..arrays import assert_close, assert_identical, numpy, tensor, wide
-from ..derivatives import second_order, sum_to
-from ..label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
-from ..logit_table import LOGIT_TABLE
-from ..table import ROWS, TABLE
+from ..elementwise.table import ROWS, TABLE
+from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.table import LOGIT_TABLE
+from ..support.arrays import assert_close, assert_identical, numpy, tensor, wide
+from ..support.derivatives import second_order, sum_to
 from . import shards
 from .shards import whole
 

@@ -5,7 +5,7 @@ import shutil
 
 from paddle_numerics._runtime import build, libraries
 
-from ..processes import IMPORTS, ROOT, finish, start
+from ..support.processes import IMPORTS, ROOT, finish, start
 
 # `restart` forgets what the process knows, which is quicker than a new one.
 USE = """

@@ -22,8 +22,8 @@ from paddle_numerics._compat.dtypes import FLOATS
 from paddle_numerics._declarations import FUNCTIONS
 from paddle_numerics._runtime import libraries
 
-from ..arrays import np_dtype
-from ..simulated_rows import LIBRARY
+from ..logits.simulation import LIBRARY
+from ..support.arrays import np_dtype
 
 LABEL, ENTROPY, KL, JS = (f"{each}_from_logits" for each in ("log_prob", "entropy", "kl", "js"))
 

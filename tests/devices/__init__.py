@@ -1,0 +1,1 @@
+"""GPUs and other devices, which stand-ins play."""

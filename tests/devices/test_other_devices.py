@@ -1,0 +1,77 @@
+"""XPU, Ascend and their like. A plug-in without kernels plays such a device."""
+
+import subprocess
+
+import paddle
+import pytest
+
+from paddle_numerics._declarations import FUNCTIONS
+
+from ..support.processes import ROOT, run, run_code
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def plugged(tmp_path):
+    """The environment, with the flag that the images for Ascend and MLU set."""
+    command = ["g++", "-std=c++17", "-fPIC", "-shared", "-isystem", paddle.sysconfig.get_include()]
+    source = ROOT / "tests/stand_in/custom_device.cc"
+    subprocess.run([*command, source, "-o", tmp_path / "libplugged.so"], check=True)
+    return {"CUSTOM_DEVICE_ROOT": tmp_path, "FLAGS_use_stride_kernel": 0}
+
+
+def test_check_runs_on_the_device(plugged):
+    output = run("-m", "paddle_numerics", "check", **plugged).stdout
+    assert "portable on plugged:0" in output
+    assert output.count(" ok ") == 3 * len(FUNCTIONS)
+
+
+# As Paddle's statistics name them. XPU's list is xpu3_op_list.cc in Paddle, and Ascend's kernels
+# are under backends/npu in PaddleCustomDevice.
+ON_XPU_AND_ASCEND = """
+abs assign assign_out_ bitwise_and bitwise_or cast concat elementwise_add elementwise_div
+elementwise_max elementwise_min elementwise_mul elementwise_sub equal exp expand_v2 fill_any_like
+fill_constant greater_equal greater_than isfinite_v2 isinf_v2 isnan_v2 less_equal less_than log
+logical_not not_equal reduce_any reduce_max reduce_sum reshape scale set_value_with_tensor slice
+squeeze2 take_along_axis transpose2 unsqueeze2 where
+"""
+
+
+def test_the_portable_forms_keep_to_operators_that_such_devices_have(plugged):
+    code = """
+    from paddle_numerics._declarations import OPERAND_COUNTS
+    from paddle_numerics._logits.functions.portable import pieces
+
+    pieces.least_size = lambda _: 6
+    paddle.set_device("plugged:0")
+    label = paddle.zeros([4], "int64")
+    for dtype in ("float16", "bfloat16", "float32"):
+        for name, count in OPERAND_COUNTS.items():
+            paddle.set_flags({"FLAGS_low_precision_op_list": 1})
+            operands = [paddle.ones([4, 3]).astype(dtype) for _ in range(count)]
+            for x in operands:
+                x.stop_gradient = False
+            result = getattr(pn, name)(*operands, *[label] * ("log_prob" in name))
+            assert result.place.is_custom_place()
+            if not result.stop_gradient:
+                result.backward()
+    print("operators", *paddle.base.core.get_low_precision_op_list())
+    """
+    used = set(run_code(code, **plugged).stdout.partition("operators")[2].split())
+    assert {"where", "take_along_axis"} <= used
+    assert used - set(ON_XPU_AND_ASCEND.split()) == set()
+
+
+def test_the_exact_functions_by_their_bits(plugged):
+    code = """
+    from tests.support.arrays import FLOATS, special_grid, tensor
+    from tests.elementwise.table import TABLE
+
+    paddle.set_device("plugged:0")
+    for op in (each for each in TABLE if not each.bounds):
+        for dtype in FLOATS:
+            for operands in (special_grid(dtype, op.arity), op.hard(dtype, 20)):
+                op.check(op(*map(tensor, operands)), operands, "portable")
+    """
+    run_code(code, **plugged)

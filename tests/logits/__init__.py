@@ -1,0 +1,1 @@
+"""The functions of logits, and their oracles."""

@@ -1,0 +1,112 @@
+"""The CUDA kernels of rows against the oracles, with their threads run on the CPU."""
+
+import numpy as np
+import pytest
+
+from ..elementwise.table import each_float
+from ..support.arrays import array, assert_identical
+from .dense_rows import dense_pairs, truth
+from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from .second_derivatives import check_second_order, second_order_rows
+from .simulation import simulate, simulate_ranks
+from .table import each_of_logits, stacked
+
+pytestmark = pytest.mark.slow
+
+# For a thread, a warp and a block.
+each_team = pytest.mark.parametrize("classes", [2, 130, 4099])
+
+
+def options_for(dtype):
+    return {"temperature": 0.6, "dtype": "float64" if dtype == "float64" else "float32"}
+
+
+@each_of_logits
+@each_float
+@each_team
+def test_hard_rows(op, dtype, classes):
+    operands = stacked(op, dtype, classes)
+    options = options_for(dtype) if classes > 2 else {}
+    g = op.incoming(operands, dtype=options.get("dtype"))
+    for saves in (False, True):
+        op.check(
+            simulate(op.name, operands, g, saves=saves, **options), operands, g, "native", **options
+        )
+
+
+@each_of_logits
+@pytest.mark.parametrize(("dtype", "classes"), [("bfloat16", 151_936), ("float32", 50_257)])
+def test_dense_rows_of_a_vocabulary(op, dtype, classes):
+    operands, options = stacked(op, dtype, classes, dense_pairs), options_for(dtype)
+    g = op.incoming(operands, dtype="float32")
+    expected = truth(op.name, operands, g, **options)
+    op.check(
+        simulate(op.name, operands, g, **options),
+        operands,
+        g,
+        "native",
+        expected=expected,
+        **options,
+    )
+
+
+@each_of_logits
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1, 600_000), 1), ((20_000, 2), 1), ((1, 70, 16_384), 1)], ids=str
+)
+def test_one_long_row_many_short_ones_and_the_classes_inside(op, shape, axis):
+    operands = op.ordinary("float32", shape)
+    g = op.incoming(operands, axis)
+    g[:, 0] *= -1  # or in some row of two, log_softmax's gradient would cancel
+    results = simulate(op.name, operands, g, axis=axis - len(shape))
+    results, operands, (g,) = (
+        [np.moveaxis(x, axis, -1) for x in each] for each in (results, operands, [g])
+    )
+    op.check(results, operands, g, "native", expected=truth(op.name, operands, g))
+
+
+@each_float
+@pytest.mark.parametrize(("classes", "picks"), [(2, 3), (130, 40), (20_011, 300)])
+def test_labels(dtype, classes, picks):
+    (x,) = stacked(LOG_SOFTMAX, dtype, classes)
+    labels = some_labels(x, picks)
+    g = incoming_for(x, labels, True)
+    results = simulate(
+        "log_prob_from_logits", [x], g, labels=labels, with_entropy=True, temperature=0.6
+    )
+    check_log_probs(results, x, labels, g, "native", 0.6)
+
+
+# The ranks' teams are a thread, a warp and a block.
+CUTS, CLASSES = [3, 200], 9000
+
+
+@each_of_logits
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 1), ("float32", 1e20), ("float64", 1)])
+def test_classes_split_across_ranks(op, dtype, size):
+    operands, options = stacked(op, dtype, CLASSES), options_for(dtype)
+    g = op.incoming(operands, dtype=options["dtype"])
+    g[::2] *= array(size, options["dtype"])
+    values, *gradients = zip(*simulate_ranks(op.name, operands, g, CUTS, **options), strict=True)
+    for other in values[1:] if op.reduces else []:
+        assert_identical(other, values[0])
+    value = values[0] if op.reduces else np.hstack(values)
+    op.check([value, *map(np.hstack, gradients)], operands, g, "native", **options)
+
+
+def test_labels_of_classes_split_across_ranks():
+    (x,) = stacked(LOG_SOFTMAX, "bfloat16", CLASSES)
+    labels = some_labels(x, 6)
+    labels[:, :4] = [2, 3, 199, 200]
+    g = incoming_for(x, labels, True)
+    results = simulate_ranks("log_prob_from_logits", [x], g, CUTS, labels=labels, with_entropy=True)
+    values, gradients = zip(*results, strict=True)
+    value = np.hstack([sum(each[:, :-1] for each in values), values[0][:, -1:]])
+    check_log_probs([value, np.hstack(gradients)], x, labels, g, "native")
+
+
+@each_of_logits
+def test_second_derivatives(op):
+    operands, weights, g = second_order_rows(op, "float32")
+    results = simulate(op.name, operands, g, arriving=weights, temperature=0.7)
+    check_second_order(op, results, operands, weights, g, "native", 0.7)

@@ -1,0 +1,1 @@
+"""Installing, building, the command line and the docs."""

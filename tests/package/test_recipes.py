@@ -1,0 +1,262 @@
+"""Each recipe from bfloat16, against the plain formula in float64."""
+
+import math
+import re
+
+import numpy as np
+import paddle
+import pytest
+
+import paddle_numerics as pn
+
+from ..support.arrays import array, numpy, tensor
+from ..support.processes import ROOT, run_code
+from ..support.recipes import code_of, recipes
+
+T, ROWS, CLASSES = 0.7, 6, 600
+TOKENS = np.array([0, 7, 599, 7, 300, 42])
+
+
+def models(seed=0):
+    rng = np.random.default_rng(seed)
+    teacher = rng.normal(0, 3, (ROWS, CLASSES))
+    return array(teacher, "bfloat16"), array(
+        teacher + rng.normal(0, 0.5, teacher.shape), "bfloat16"
+    )
+
+
+def log_sum(x):
+    top = x.max(-1, keepdims=True)
+    return top + np.log(np.exp(x - top).sum(-1, keepdims=True))
+
+
+def logs(x, temperature=T):
+    return x.astype("f8") / temperature - log_sum(x.astype("f8") / temperature)
+
+
+def kl(a, b):
+    with np.errstate(invalid="ignore"):
+        return np.where(a > -np.inf, np.exp(a) * (a - b), 0).sum(-1)
+
+
+def at(rows, places):
+    return np.take_along_axis(rows, places.reshape(len(rows), -1), -1)
+
+
+def entropy(a):
+    return -kl(a, 0)
+
+
+def slopes(formula, x, step=1e-5):
+    """Of a formula that treats each row alone, by central differences."""
+    x = x.astype("f8")
+    changes = [formula(x + each) - formula(x - each) for each in step * np.eye(x.shape[-1])]
+    return np.stack(changes, -1) / (2 * step)
+
+
+def check(recipe, formula, x, *, atol=0.0):
+    leaf = tensor(x, grad=True)
+    each = recipe(leaf)
+    recipes.mean_of_real(each, paddle.ones([len(x)], "bool")).backward()
+    assert (each.dtype, leaf.grad.dtype) == (paddle.float32, paddle.bfloat16)
+    np.testing.assert_allclose(numpy(each), formula(x.astype("f8")), 2e-5, atol)
+    expected = slopes(formula, x) / len(x)
+    errors = abs(numpy(leaf.grad).astype("f8") - expected)
+    # Two gradients may each be rounded to bfloat16, and then their sum.
+    assert (errors <= 2**-7 * abs(expected).max(-1, keepdims=True) + 1e-10).all()
+
+
+def test_both_languages_have_the_same_code():
+    assert code_of("recipes.md") == code_of("recipes.zh-CN.md")
+
+
+@pytest.mark.parametrize("beta", [0, 0.1, 0.5, 1])
+def test_distillation_between_vocabularies_padded_differently(beta, path):
+    teacher, student = models()
+    padded = np.pad(teacher, [(0, 0), (0, 40)], constant_values=30)
+
+    def formula(x):
+        p, q = logs(teacher[:, :590]), logs(x[:, :590])
+        if beta in (0, 1):
+            return T**2 * (kl(q, p) if beta else kl(p, q))
+        mixture = np.logaddexp(p + math.log(beta), q + math.log(1 - beta))
+        return T**2 * (beta * kl(p, mixture) + (1 - beta) * kl(q, mixture))
+
+    check(lambda x: recipes.distillation(tensor(padded), x, beta, 590, T), formula, student)
+
+
+def top_of(teacher, k=8):
+    return np.argsort(-teacher.astype("f8"))[:, :k].copy()
+
+
+def test_a_top_k_teacher(path):
+    teacher, student = models()
+    indices = top_of(teacher)
+    values = at(teacher, indices)
+    values[0, -1] = -np.inf
+    check(
+        lambda x: recipes.top_k(tensor(values), tensor(indices), x, T),
+        lambda x: kl(logs(values), at(logs(x), indices)),
+        student,
+    )
+
+
+@pytest.mark.parametrize("confident", ["neither", "student", "both"])
+def test_a_top_k_teacher_with_a_class_for_the_rest(confident, path):
+    teacher, student = models()
+    indices = top_of(teacher)
+    for x in {"neither": [], "student": [student], "both": [teacher, student]}[confident]:
+        np.put_along_axis(x, indices[:, :1], 60, -1)
+    is_other = np.ones(teacher.shape, bool)
+    np.put_along_axis(is_other, indices, False, -1)
+
+    def lumped(x):
+        return np.hstack([at(logs(x), indices), log_sum(np.where(is_other, logs(x), -np.inf))])
+
+    log_p = tensor(at(logs(teacher), indices), "float32")
+    check(
+        lambda x: recipes.top_k_and_the_rest(log_p, tensor(indices), x, T),
+        lambda x: kl(lumped(teacher), lumped(x)),
+        student,
+        atol=1e-6,  # the teacher's rest is known only to float32's precision of 1
+    )
+
+
+@pytest.mark.parametrize(("index", "value"), [(0, -1e9), (-100, 0), (-100, -1e9)])
+def test_a_top_k_teacher_with_fewer_entries_than_k(index, value, path):
+    teacher, student = models()
+    teacher[0, 0], student[:, 0] = 20, 9  # The class that pads is a real entry, and a probable one.
+    indices = top_of(teacher, 5)
+    is_other = np.ones(teacher.shape, bool)
+    np.put_along_axis(is_other, indices, False, -1)
+
+    def lumped(x):
+        return np.hstack([at(logs(x), indices), log_sum(np.where(is_other, logs(x), -np.inf))])
+
+    def padded(x, padding):
+        return tensor(np.pad(x, [(0, 0), (0, 3)], constant_values=padding))
+
+    values, log_p = at(teacher, indices), at(logs(teacher), indices).astype("f4")
+    check(
+        lambda x: recipes.top_k(padded(values, value), padded(indices, index), x, T),
+        lambda x: kl(logs(values), at(logs(x), indices)),
+        student,
+    )
+    check(
+        lambda x: recipes.top_k_and_the_rest(padded(log_p, value), padded(indices, index), x, T),
+        lambda x: kl(lumped(teacher), lumped(x)),
+        student,
+        atol=1e-6,
+    )
+
+
+def test_a_teacher_given_as_probabilities_with_zeros(path):
+    p, (_, student) = np.tile(np.float32([0, 0.25, 0.75]), (ROWS, 1)), models()
+    student, leaf = student[:, :3].copy(), tensor(p, grad=True)
+    with np.errstate(divide="ignore"):
+        log_p = np.log(p.astype("f8"))
+    check(lambda x: recipes.from_probabilities(leaf, x), lambda x: kl(log_p, logs(x, 1)), student)
+    slope = log_p - logs(student, 1) - kl(log_p, logs(student, 1))[:, None]
+    np.testing.assert_allclose(numpy(leaf.grad), np.where(p > 0, slope, 0) / ROWS, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_grpo(exact, path):
+    reference, policy = models()
+    tokens, advantages = top_of(policy, 2)[:, 1].copy(), np.float32([1, -1, 2, -2, 1, -1])
+    old = (at(logs(policy), tokens)[:, 0] + [0, 0.1, -0.5, -0.5, 0.5, 0.5]).astype("f4")
+
+    def formula(x):
+        own, other = (at(logs(each), tokens)[:, 0] for each in (x, reference))
+        ratio, d = np.exp(own - old), other - own
+        gain = np.minimum(ratio * advantages, ratio.clip(0.8, 1.2) * advantages)
+        penalty = kl(logs(x), logs(reference)) if exact else np.expm1(d) - d
+        return 0.04 * penalty - gain - 0.01 * entropy(logs(x))
+
+    given = [tensor(each) for each in (reference, tokens, old, advantages)]
+    check(lambda x: recipes.grpo(x, *given, T, exact), formula, policy)
+
+
+def test_from_hidden_states(path):
+    rng = np.random.default_rng(0)
+    hidden, weights = (
+        array(rng.normal(size=(ROWS, 16)), "bfloat16"),
+        rng.normal(size=(16, CLASSES)).astype("f4"),
+    )
+    trained = tensor(weights, grad=True)
+    check(
+        lambda x: recipes.from_hidden_states(x, trained, tensor(TOKENS), T, rows=4),
+        lambda x: -at(logs(x @ weights), TOKENS)[:, 0],
+        hidden,
+    )
+    toward_logits = np.exp(logs(hidden.astype("f8") @ weights)) - np.eye(CLASSES)[TOKENS]
+    expected = hidden.astype("f8").T @ toward_logits / (T * ROWS)
+    np.testing.assert_allclose(numpy(trained.grad), expected, 1e-4, 1e-6)
+
+
+@pytest.mark.slow
+def test_chunks_take_the_memory_that_the_page_says():
+    code = """
+    from tests.support.peak_memory import peak_of
+    from tests.support.recipes import recipes
+    hidden, weights = paddle.randn([2048, 64]), paddle.randn([64, 32_000])
+    hidden.stop_gradient = weights.stop_gradient = False
+    for rows in (256, 2048, 256):
+        each = lambda: recipes.from_hidden_states(hidden, weights, paddle.arange(2048), 0.7, rows)
+        print(peak_of(lambda: each().sum().backward()) / 1e6)
+    """
+    measured = [
+        float(line) for line in run_code(code, MALLOC_MMAP_THRESHOLD_=2**20).stdout.split()[1:]
+    ]
+    for page in ("recipes.md", "recipes.zh-CN.md"):
+        said = re.findall(r"\| (\d+) MB \|", (ROOT / "docs" / page).read_text())
+        assert measured == pytest.approx(list(map(int, said)), 0.15)
+
+
+@pytest.mark.parametrize("real", [0, 4])
+def test_padding(real, path):
+    teacher, student = models()
+    teacher[real:], leaf = -np.inf, tensor(student, grad=True)
+    each = recipes.distillation(tensor(teacher), leaf, 0, CLASSES, T)
+    loss = recipes.mean_of_real(each, paddle.arange(ROWS) < real)
+    loss.backward()
+    expected = T**2 * kl(logs(teacher[:real]), logs(student[:real])).sum() / max(real, 1)
+    assert loss.item() == pytest.approx(expected, 2e-5, 0)
+    assert numpy(leaf.grad).astype("f8").any(-1).tolist() == [row < real for row in range(ROWS)]
+
+
+def test_masked_actions(path):
+    _, logits = models()
+    is_forbidden = np.arange(CLASSES) % 7 > 0
+    actions = TOKENS // 7 * 7
+
+    def recipe(x):
+        log_prob, spread = recipes.masked_actions(x, tensor(is_forbidden), tensor(actions), T)
+        return spread - log_prob
+
+    def formula(x):
+        own = logs(np.where(is_forbidden, -np.inf, x))
+        return entropy(own) - at(own, actions)[:, 0]
+
+    check(recipe, formula, logits)
+
+
+def test_the_lowest_number_is_no_mask_as_the_page_warns(path):
+    masked = paddle.to_tensor([0, np.finfo("f4").min], "float32")
+    cast = tensor(numpy(masked), "bfloat16")
+    assert pn.kl_from_logits(masked, cast).item() == math.inf
+
+
+def test_a_learned_temperature(path):
+    teacher, student = models()
+    temperature = tensor(T, "float32", grad=True)
+    top = np.where(teacher < at(teacher, top_of(teacher))[:, -1:], -np.inf, teacher.astype("f8"))
+
+    def formula(x, t=T):
+        return kl(logs(top, t), logs(x, t))
+
+    check(
+        lambda x: recipes.learned_temperature(tensor(teacher), x, temperature, 8), formula, student
+    )
+    slope = (formula(student, T + 1e-6) - formula(student, T - 1e-6)).mean() / 2e-6
+    assert temperature.grad.item() == pytest.approx(slope, 1e-3)
