@@ -1,5 +1,6 @@
 """The CUDA library's C interface, for memory that anyone owns. It needs no Paddle."""
 
+import ast
 import ctypes
 import re
 import runpy
@@ -13,7 +14,9 @@ _DECLARATIONS = runpy.run_path(str(_ROOT / "src/paddle_numerics/_declarations.py
 OPERAND_COUNTS, EXACT = _DECLARATIONS["OPERAND_COUNTS"], _DECLARATIONS["EXACT"]
 _HEADER = (_ROOT / "csrc/pn_kernels.h").read_text()
 OPERATORS = re.findall(r"X\((\w+), \w+, \d, PN_", _HEADER)
-ROW_OPERATORS = re.findall(r"X\((\w+), \d\)", _HEADER)
+ROW_OPERATORS = re.findall(r"X\((\w+), \w+, \d\)", _HEADER)
+# The type, name and default of each field of pn_row_options.
+_OPTIONS = re.findall(r"^  (double|int64_t) (\w+) = ([-\d.]+);", _HEADER, re.M)
 SUMMARY_LENGTH, PART_LENGTH, MOST_ROUNDS = (
     int(re.findall(rf"PN_{name} = (\d+)", _HEADER)[0])
     for name in ("SUMMARY_LENGTH", "PART_LENGTH", "MOST_ROUNDS")
@@ -60,9 +63,7 @@ class Split(ctypes.Structure):
 class _RowsCall(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int) for name in ("op", "order", "axis", "result_dtype")),
-        *((name, ctypes.c_double) for name in ("temperature", "weight")),
-        ("ignore_index", ctypes.c_int64),
-        ("with_entropy", ctypes.c_int),
+        *((name, getattr(ctypes, f"c_{kind.removesuffix('_t')}")) for kind, name, _ in _OPTIONS),
         ("inputs", _Typed * 5),
         ("labels", _Typed),
         ("outputs", _Typed * 3),
@@ -119,7 +120,7 @@ class Library:
             labels=_typed(labels),
             outputs=(_Typed * 3)(*map(_typed, outputs)),
             summaries=summaries.address if summaries else None,
-            **{"axis": -1, "temperature": 1, "weight": 0.5, "ignore_index": -100} | options,
+            **{"axis": -1} | {name: ast.literal_eval(each) for _, name, each in _OPTIONS} | options,
         )
         return self._bound("_rows", [ctypes.byref(call)], (inputs, outputs, labels, summaries))
 

@@ -48,7 +48,7 @@ def ours(library: Library, name: str, operands: Tensors, labels: torch.Tensor) -
         OPERATORS[name],
         labels=memory_of(labels) if has_labels else None,
         summaries=memory_of(x.new_empty(rows * SUMMARY_LENGTH, dtype=torch.float64)),
-        with_entropy=has_labels,
+        return_entropy=has_labels,
         temperature=TEMPERATURE,
     )
     inputs = [memory_of(each) for each in (operands[0], x, torch.ones_like(value))]

@@ -1,4 +1,5 @@
-// The C interface of the kernel libraries. It is private to this package and may change freely.
+// The interface of the kernel libraries, with C linkage. It is private to this package and may
+// change freely.
 #pragma once
 
 #include <stddef.h>
@@ -18,20 +19,18 @@
   X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64) \
   X(expm1mx, Expm1mx, 1, PN_DIFFERENTIABLE)
 
-// X(name, operand count): the functions of rows of logits. Saved models hold their places in this
-// list.
-#define PN_ROW_OPERATORS(X) \
-  X(log_softmax, 1)         \
-  X(entropy_from_logits, 1) \
-  X(kl_from_logits, 2)      \
-  X(js_from_logits, 2)      \
-  X(log_prob_from_logits, 1)
+// X(name, struct in rows/math, operands of logits): the functions of rows. Saved models hold their
+// places in this list.
+#define PN_ROW_OPERATORS(X)          \
+  X(log_softmax, LogSoftmax, 1)      \
+  X(entropy_from_logits, LogProb, 1) \
+  X(kl_from_logits, Kl, 2)           \
+  X(js_from_logits, Js, 2)           \
+  X(log_prob_from_logits, LogProb, 1)
 
 #define PN_EXPORT __attribute__((visibility("default")))
 
-#ifdef __cplusplus
 extern "C" {
-#endif
 
 enum pn_kind { PN_DIFFERENTIABLE, PN_BITS_TO_BITS, PN_BITS_TO_BOOL, PN_BITS_TO_INT64 };
 
@@ -39,6 +38,10 @@ enum pn_kind { PN_DIFFERENTIABLE, PN_BITS_TO_BITS, PN_BITS_TO_BOOL, PN_BITS_TO_I
 enum pn_op { PN_OPERATORS(PN_ENUMERATOR) PN_OP_COUNT };
 enum pn_row_op { PN_ROW_OPERATORS(PN_ENUMERATOR) PN_ROW_OP_COUNT };
 #undef PN_ENUMERATOR
+
+#define PN_LOGIT_COUNT(name, Function, count) count,
+constexpr int kLogitCounts[] = {PN_ROW_OPERATORS(PN_LOGIT_COUNT)};
+#undef PN_LOGIT_COUNT
 
 // Which function of f(x, y) to compute. g is the gradient that arrives at f's result; ggx and ggy
 // are those that arrive at its two gradients. An operator of one operand is given x again as y.
@@ -107,6 +110,16 @@ typedef struct {
   double* merged;          // room for PN_MOST_ROUNDS times `own`, kept from call to call
 } pn_split;
 
+// The options of the functions of rows, with their defaults. RowOptions in _logits/options.py has
+// the same fields in the same order. Saved models hold them as a list of 64-bit words, so a new
+// option goes at the end, and its default must leave every result as it was.
+struct pn_row_options {
+  double temperature = 1;
+  double weight = 0.5;  // of p, in JS
+  int64_t ignore_index = -100;
+  int64_t return_entropy = 0;
+};
+
 // A function of each row along `axis`, which counts from the end: -1 is the last. The operands
 // broadcast on their other axes. Every other tensor has the shape of that broadcast, but for its
 // extent on the axis: that of a value is 1, or for log_prob_from_logits the number of labels and
@@ -123,10 +136,7 @@ typedef struct {
 // half type float32.
 typedef struct {
   int op, order, axis, result_dtype;
-  double temperature;
-  double weight;  // of p, in JS
-  int64_t ignore_index;
-  int with_entropy;
+  pn_row_options options;
   pn_typed_tensor inputs[PN_MAX_INPUTS], labels, outputs[PN_MAX_CALLS];
   // Null, or PN_SUMMARY_LENGTH numbers for each row. Order 0 fills them, and order 1 reads them in
   // place of summarising the rows again.
@@ -157,6 +167,4 @@ PN_EXPORT const char* pn_cuda_run(const pn_call* calls, int count, void* workspa
 PN_EXPORT const char* pn_cuda_prepare_rows(const pn_rows_call* call, size_t* workspace_bytes);
 PN_EXPORT const char* pn_cuda_run_rows(const pn_rows_call* call, void* workspace, void* stream);
 
-#ifdef __cplusplus
-}
-#endif
+}  // extern "C"

@@ -36,7 +36,7 @@ NAME = re.compile(
 )
 
 
-ROWS = re.compile(r"<RowsInFloat<(Kl|Policy), Float<[\w ]+, (\d+), true>, (0|1, true)")
+ROWS = re.compile(r"<RowsInFloat<(Kl|LogProb), Float<[\w ]+, (\d+), true>, (0|1, true)")
 
 
 class Count(NamedTuple):

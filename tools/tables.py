@@ -60,7 +60,9 @@ POLYNOMIALS = [
         3,
     ),
     Polynomial("exp2_tail", "2^z = 1 + z P(z)", exp2_tail, ("-0.5", "0.5"), (6, 12)),
-    Polynomial("bend_tail", "expm1(z) - z = z^2 P(z)", exp_tail(2), ("-1.5", "1.5"), (8, 17), 2),
+    Polynomial(
+        "expm1mx_over_square", "expm1(z) - z = z^2 P(z)", exp_tail(2), ("-1.5", "1.5"), (8, 17), 2
+    ),
 ]
 
 

@@ -132,19 +132,21 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   if (generator.below(3) == 0) full[2] = generator.below(classes > 2000 ? 3 : 20);
   if (round < 2) full = round == 0 ? Shape{2, 20011, 1} : Shape{7001, 10, 1};
   if (round >= 12) full = many_short_rows(generator);
-  const bool has_q = op == PN_OP_kl_from_logits || op == PN_OP_js_from_logits;
+  const bool has_q = kLogitCounts[op] == 2;
   const bool has_labels = op == PN_OP_log_prob_from_logits, wild = generator.below(2);
 
   RowCase c;
   pn_rows_call& call = c.call = {};
-  call.op = op, call.order = order, call.axis = -2, call.weight = 0.3, call.ignore_index = -1;
-  call.temperature = kTemperatures[generator.below(std::size(kTemperatures))];
+  call.op = op, call.order = order, call.axis = -2, call.options.weight = 0.3,
+  call.options.ignore_index = -1;
+  call.options.temperature = kTemperatures[generator.below(std::size(kTemperatures))];
   call.result_dtype =
       generator.below(2) ? dtype : std::max<int>(dtype, PN_FLOAT32 + (generator.below(4) == 0));
-  call.with_entropy = has_labels && generator.below(2);
+  call.options.return_entropy = has_labels && generator.below(2);
   Shape reduced = full, of_q = full, of_labels = full;
   of_labels[1] = 1 + generator.below(5);
-  if (op != PN_OP_log_softmax) reduced[1] = has_labels ? of_labels[1] + call.with_entropy : 1;
+  if (op != PN_OP_log_softmax)
+    reduced[1] = has_labels ? of_labels[1] + call.options.return_entropy : 1;
   if (has_q && generator.below(3) == 0) of_q[0] = 1;
 
   for (const Shape& shape : {full, of_q, reduced, full, of_q}) {

@@ -2,15 +2,12 @@
 //
 // Its inputs are the two operands and the labels, with a stand-in for any that the function lacks.
 // Its result keeps the class axis. Its second output holds the rows' summaries for the backward
-// pass. Its one attribute is a list of integers, which a later release may lengthen:
-// _logits/native.py has their meanings.
+// pass. Its one attribute is a list of integers, which a later release may lengthen.
 //
 // In dynamic mode Paddle loses a second derivative if the backward pass reads an output. So
 // pn_dynamic_logits puts the summaries into an input. It also takes rows that are split across
 // ranks, after pn_row_parts has run their rounds. Neither is part of the saved format.
 #pragma once
-
-#include <utility>
 
 #include "paddle/rows.h"
 
@@ -49,37 +46,26 @@ class Logits {
  private:
   enum Input { kX, kY, kLabel, kSummary, kIncoming, kGathered };
   enum Split { kRanks, kFirstClass, kAllClasses, kRound, kOrder };  // or none, for whole rows
-  enum Option {
-    kWantsX,
-    kWantsY,
-    kFunction,
-    kAxis,
-    kResultBits,
-    kTemperature,
-    kWeight,
-    kIgnoreIndex,
-    kWithEntropy,
-    kOptionCount
-  };
+  static constexpr int kAfterLastRound = -1;
+  // The attribute starts with these, and goes on with the words of pn_request.
+  enum Header { kWantsX, kWantsY, kFunction, kAxis, kResultBits, kHeaderLength };
   using Options = std::vector<int64_t>;
 
   // Inference may not throw, so it makes do with anything. The kernel then refuses it.
   static bool are_known(const Options& o) {
-    return o.size() == kOptionCount && o[kFunction] >= 0 && o[kFunction] < PN_ROW_OP_COUNT;
+    return o.size() >= kHeaderLength && o[kFunction] >= 0 && o[kFunction] < PN_ROW_OP_COUNT &&
+           (o.size() - kHeaderLength) * sizeof(int64_t) <= sizeof(pn_row_options);
   }
-  static RowOptions decoded(const Options& o, DataType operand) {
+  static RowRequest decoded(const Options& o, DataType operand) {
     if (!are_known(o)) return {PN_OP_log_softmax, -1, true, operand};
     const DataType result = o[kResultBits] == 64   ? DataType::FLOAT64
                             : o[kResultBits] == 32 ? DataType::FLOAT32
                                                    : operand;
-    return {int(o[kFunction]),
-            int(o[kAxis]),
-            true,
-            result,
-            double_with_bits(o[kTemperature]),
-            double_with_bits(o[kWeight]),
-            o[kIgnoreIndex],
-            o[kWithEntropy] != 0};
+    RowRequest request = {int(o[kFunction]), int(o[kAxis]), true, result};
+    // The options that an earlier release did not have keep their defaults.
+    memcpy(static_cast<void*>(&request.options), o.data() + kHeaderLength,
+           (o.size() - kHeaderLength) * sizeof(int64_t));
+    return request;
   }
 
   static Options split_of(Context* context) {
@@ -91,18 +77,18 @@ class Logits {
       PN_THROW(Unimplemented, "This model was saved by a later release of paddle_numerics.");
     }
     const Tensor& x = context->InputAt(kX);
-    RowOptions row_options = decoded(options, x.dtype());
+    RowRequest request = decoded(options, x.dtype());
     if (const Options split = split_of(context); !split.empty()) {
-      row_options.split = {int(split[kRanks]),
-                           int(split[kRound]),
-                           split[kFirstClass],
-                           split[kAllClasses],
-                           nullptr,
-                           nullptr,
-                           nullptr};
+      request.split = {int(split[kRanks]),
+                       int(split[kRound]),
+                       split[kFirstClass],
+                       split[kAllClasses],
+                       nullptr,
+                       nullptr,
+                       nullptr};
     }
-    return {row_options, place_to_run(*context->AllMutableInput()), x,
-            row_options.operand_count() == 2 ? context->InputAt(kY) : x, context->InputAt(kLabel)};
+    return {request, place_to_run(*context->AllMutableInput()), x,
+            request.operand_count() == 2 ? context->InputAt(kY) : x, context->InputAt(kLabel)};
   }
   static std::array<bool, 2> wanted(Context* context) {
     const auto options = context->AttrAt<Options>(0);
@@ -121,16 +107,16 @@ class Logits {
     set_output(context, 0, launch.value(summaries_of(context, launch)));
   }
 
-  // From the backward rounds of a split log_softmax, which a hook runs, to the kernel that follows.
-  // The kernel's own input may be an older copy, made by saved_tensors_hooks or by recompute.
-  static inline thread_local Tensor handed_over;
-
+  // One round of split rows. After the last round of a backward pass, it gives the gradient.
   static void parts(Context* context) {
     RowLaunch launch = launch_of(context);
-    const Tensor* const g = split_of(context)[kOrder] ? &context->InputAt(kIncoming) : nullptr;
-    set_output(context, 0,
-               launch.parts(summaries_of(context, launch), context->InputAt(kGathered), g));
-    if (g) handed_over = context->InputAt(kSummary);
+    const Options split = split_of(context);
+    const Tensor &summaries = summaries_of(context, launch), &g = context->InputAt(kIncoming);
+    set_output(
+        context, 0,
+        split[kRound] == kAfterLastRound
+            ? launch.gradients(g, {true, false}, summaries)[0]
+            : launch.parts(summaries, context->InputAt(kGathered), split[kOrder] ? &g : nullptr));
   }
 
   static void forward_in_graph(Context* context) {
@@ -142,12 +128,8 @@ class Logits {
 
   static void backward(Context* context) {
     require_inputs(context, 5);
-    RowLaunch launch = launch_of(context);
-    const bool has_had_rounds =
-        !split_of(context).empty() && context->AttrAt<Options>(0)[kFunction] == PN_OP_log_softmax;
-    const Tensor summaries =
-        has_had_rounds ? std::exchange(handed_over, {}) : context->InputAt(kSummary);
-    const auto results = launch.gradients(context->InputAt(kIncoming), wanted(context), summaries);
+    const auto results = launch_of(context).gradients(context->InputAt(kIncoming), wanted(context),
+                                                      context->InputAt(kSummary));
     for (int i = 0; i < 2; ++i) set_output(context, i, results[i]);
   }
 
@@ -160,10 +142,10 @@ class Logits {
 
   static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&,
                             const Attributes& attributes) {
-    const RowOptions options = decoded(paddle::any_cast<Options>(attributes[0]), DataType::FLOAT32);
+    const RowRequest request = decoded(paddle::any_cast<Options>(attributes[0]), DataType::FLOAT32);
     const Shape full =
-        options.operand_count() == 2 ? broadcast(inputs[kX], inputs[kY]) : inputs[kX];
-    return {options.result_shape(full, inputs[kLabel], true), {1}};
+        request.operand_count() == 2 ? broadcast(inputs[kX], inputs[kY]) : inputs[kX];
+    return {request.result_shape(full, inputs[kLabel], true), {1}};
   }
 
   static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&,

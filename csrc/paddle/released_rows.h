@@ -23,19 +23,20 @@ class ReleasedRows {
   }
 
  private:
-  static constexpr int kOperands = kRowOperandCounts[kOp];
+  static constexpr int kOperands = kLogitCounts[kOp];
   static constexpr int kQ = kOperands - 1, kG = kOperands, kAxis = kOperands == 2 ? 2 : 0;
 
-  static RowOptions options_of(const Attributes& attributes, DataType dtype) {
-    RowOptions options = {kOp, paddle::any_cast<int>(attributes[kAxis]),
+  static RowRequest request_of(const Attributes& attributes, DataType dtype) {
+    RowRequest request = {kOp, paddle::any_cast<int>(attributes[kAxis]),
                           paddle::any_cast<bool>(attributes[kAxis + 1]), dtype};
     if (kOp == PN_OP_js_from_logits)
-      options.weight = double_with_bits(paddle::any_cast<int64_t>(attributes[kAxis + 2]));
-    return options;
+      request.options.weight =
+          from_bits<double>(uint64_t(paddle::any_cast<int64_t>(attributes[kAxis + 2])));
+    return request;
   }
   static RowLaunch launch_of(Context* context) {
     const Tensor& p = context->InputAt(0);
-    return {options_of(context->Attrs(), p.dtype()),
+    return {request_of(context->Attrs(), p.dtype()),
             place_to_run(*context->AllMutableInput()),
             p,
             context->InputAt(kQ),
@@ -54,8 +55,8 @@ class ReleasedRows {
 
   static Shapes infer_shape(const Shapes& inputs, const std::vector<Shapes>&,
                             const Attributes& attributes) {
-    const RowOptions options = options_of(attributes, DataType::FLOAT32);
-    return {options.result_shape(broadcast(inputs[0], inputs[kQ]), {}, options.keepdim)};
+    const RowRequest request = request_of(attributes, DataType::FLOAT32);
+    return {request.result_shape(broadcast(inputs[0], inputs[kQ]), {}, request.keepdim)};
   }
   static DataTypes infer_dtype(const DataTypes& inputs, const std::vector<DataTypes>&,
                                const Attributes&) {

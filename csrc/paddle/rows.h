@@ -14,24 +14,20 @@ using Shape = std::vector<int64_t>;
 #define PN_NAME(name, ...) #name,
 constexpr const char* kRowOperatorNames[] = {PN_ROW_OPERATORS(PN_NAME)};
 #undef PN_NAME
-#define PN_OPERANDS(name, operands) operands,
-constexpr int kRowOperandCounts[] = {PN_ROW_OPERATORS(PN_OPERANDS)};
-#undef PN_OPERANDS
 
 // Shorter rows are summarised again in the backward pass, as their summaries would take as much
 // memory as they do.
 constexpr int64_t kShortestSavedRow = 512;
 
-struct RowOptions {
-  int op, axis;  // which counts from the end
+// Everything about a call but its tensors.
+struct RowRequest {
+  int op, axis;  // The axis counts from the end.
   bool keepdim;
   DataType result_dtype;
-  double temperature = 1, weight = 0.5;
-  int64_t ignore_index = 0;
-  bool with_entropy = false;
-  pn_split split = {};  // with no pointers
+  pn_row_options options = {};
+  pn_split split = {};  // Its pointers are set later.
 
-  int operand_count() const { return kRowOperandCounts[op]; }
+  int operand_count() const { return kLogitCounts[op]; }
   bool has_axis(const Shape& shape) const { return axis < 0 && size_t(-axis) <= shape.size(); }
 
   // With -1 for what a graph does not know yet. It must not throw.
@@ -39,7 +35,7 @@ struct RowOptions {
     if (op == PN_OP_log_softmax || !has_axis(shape)) return shape;
     shape.end()[axis] = 1;
     if (op == PN_OP_log_prob_from_logits && has_axis(labels)) {
-      shape.end()[axis] = labels.end()[axis] < 0 ? -1 : labels.end()[axis] + with_entropy;
+      shape.end()[axis] = labels.end()[axis] < 0 ? -1 : labels.end()[axis] + options.return_entropy;
     }
     if (!with_axis) shape.erase(shape.end() + axis);
     return shape;
@@ -78,29 +74,27 @@ Tensor summed_for(const Tensor& operand, const Tensor& full) {
 // One call, with the tensors and shapes that it points to. An only operand is given again as q.
 class RowLaunch {
  public:
-  RowLaunch(const RowOptions& options, const phi::Place& place, const Tensor& p, const Tensor& q,
+  RowLaunch(const RowRequest& request, const phi::Place& place, const Tensor& p, const Tensor& q,
             const Tensor& labels)
-      : options_(options), name_(kRowOperatorNames[options.op]), place_(place), operands_{p, q} {
+      : request_(request), name_(kRowOperatorNames[request.op]), place_(place), operands_{p, q} {
     check_operands(name_, p, q);
-    call_.op = options.op, call_.axis = options.axis,
-    call_.result_dtype = dtype_code(options.result_dtype);
-    call_.temperature = options.temperature, call_.weight = options.weight;
-    call_.ignore_index = options.ignore_index, call_.with_entropy = options.with_entropy;
-    call_.split = options.split;
+    call_.op = request.op, call_.axis = request.axis,
+    call_.result_dtype = dtype_code(request.result_dtype);
+    call_.options = request.options, call_.split = request.split;
     call_.inputs[0] = take(p);
-    call_.inputs[1] = options.operand_count() == 2 ? take(q) : call_.inputs[0];
+    call_.inputs[1] = request.operand_count() == 2 ? take(q) : call_.inputs[0];
     Shape of_labels;
-    if (options.op == PN_OP_log_prob_from_logits) {
+    if (request.op == PN_OP_log_prob_from_logits) {
       check_operands(name_, labels, labels);
       call_.labels = take(labels), of_labels = labels.shape();
     }
     full_ = broadcast(p.shape(), q.shape());
-    reduced_ = options.result_shape(full_, of_labels, true);
-    result_ = options.result_shape(full_, of_labels, options.keepdim);
+    reduced_ = request.result_shape(full_, of_labels, true);
+    result_ = request.result_shape(full_, of_labels, request.keepdim);
   }
 
   Tensor value(const Tensor& summaries = {}) {
-    const Tensor result = add_output(0, result_, reduced_, options_.result_dtype);
+    const Tensor result = add_output(0, result_, reduced_, request_.result_dtype);
     use(summaries);
     run(0);
     return result;
@@ -137,17 +131,17 @@ class RowLaunch {
   // Toward p, q and g.
   std::array<Tensor, 3> second_order(const Tensor& g, std::array<bool, 2> wanted,
                                      const std::array<Tensor, 2>& arriving) {
-    for (int i = 0; i < options_.operand_count(); ++i) {
+    for (int i = 0; i < request_.operand_count(); ++i) {
       call_.inputs[3 + i] = call_.inputs[4] =
           take(or_zero(wanted[i] ? arriving[i] : Tensor(), operands_[i], operands_[i].shape()));
     }
-    const Tensor toward_g = add_output(2, result_, reduced_, options_.result_dtype);
+    const Tensor toward_g = add_output(2, result_, reduced_, request_.result_dtype);
     const auto [toward_p, toward_q] = derivatives(2, g, wanted);
     return {toward_p, toward_q, toward_g};
   }
 
  private:
-  int64_t class_count() const { return options_.has_axis(full_) ? full_.end()[options_.axis] : 0; }
+  int64_t class_count() const { return request_.has_axis(full_) ? full_.end()[request_.axis] : 0; }
   int64_t row_count() const {
     return class_count() ? common::product(common::make_ddim(full_)) / class_count() : 0;
   }
@@ -185,7 +179,7 @@ class RowLaunch {
   }
 
   void take_incoming(const Tensor& g) {
-    call_.inputs[2] = take(has_arrived(g) ? g : zeros(result_, options_.result_dtype, place_));
+    call_.inputs[2] = take(has_arrived(g) ? g : zeros(result_, request_.result_dtype, place_));
     if (kept_.back().numel() != common::product(common::make_ddim(reduced_))) {
       fail(name_, "the incoming gradient has the wrong shape");
     }
@@ -196,7 +190,7 @@ class RowLaunch {
   std::array<Tensor, 2> derivatives(int order, const Tensor& g, std::array<bool, 2> wanted) {
     take_incoming(g);
     std::array<Tensor, 2> results;
-    for (int i = 0; i < options_.operand_count(); ++i) {
+    for (int i = 0; i < request_.operand_count(); ++i) {
       const DataType dtype = operands_[i].dtype();
       const bool as_it_is = operands_[i].shape() == full_ || dtype == DataType::FLOAT64;
       if (wanted[i]) results[i] = add_output(i, full_, full_, as_it_is ? dtype : DataType::FLOAT32);
@@ -221,7 +215,7 @@ class RowLaunch {
     if (const char* error = pn_cpu_run_rows(&call_, isa, parallel_for)) fail(name_, error);
   }
 
-  const RowOptions options_;
+  const RowRequest request_;
   const char* const name_;
   const phi::Place place_;
   const Tensor operands_[2];
@@ -229,8 +223,6 @@ class RowLaunch {
   Shape full_, reduced_, result_;
   std::vector<Tensor> kept_;
 };
-
-double double_with_bits(int64_t bits) { return from_bits<double>(uint64_t(bits)); }
 
 }  // namespace
 }  // namespace pn

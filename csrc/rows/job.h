@@ -42,15 +42,13 @@ struct RowJob {
   int64_t neighbours;  // how many rows lie between two classes of one
   bool tries_float;    // or goes straight to double
   bool with_entropy;
-  int64_t ignore_index;
-  double weight, other_weight;  // of p and of q, in JS
-  double limit;                 // from which a result rounds to infinity
+  pn_row_options options;
+  double limit;  // from which a result rounds to infinity
   Temperature<float> for_float;
   Temperature<double> for_double;
   RowLayout inputs[PN_MAX_INPUTS], labels, outputs[PN_MAX_CALLS];
   double* summaries;
-  pn_split split;           // whose classes are set for whole rows too
-  int reductions_in_float;  // which take the first rounds
+  pn_split split;  // whose classes are set for whole rows too
 };
 
 namespace {
@@ -84,21 +82,24 @@ inline bool lay_out_rows(const pn_typed_tensor& typed, int axis, int64_t length,
   return lay_out({nullptr, shape, tensor.rank}, extents, rank, layout.rows);
 }
 
+// Outside these limits every row goes to float64. The temperature's inverse then scales float32's
+// errors too far, and a lopsided JS is all in the cancelling terms of its lighter side.
+constexpr double kLowestTemperatureInFloat = 0x1p-8, kHighestTemperatureInFloat = 0x1p8;
+constexpr double kLeastWeightInFloat = 0.01;
+
 inline void set_options(const pn_rows_call& call, RowJob& job) {
-  const double t = call.temperature;
-  const bool is_moderate = t >= 0x1p-8 && t <= 0x1p8;
+  const pn_row_options& options = job.options = call.options;
+  const double t = options.temperature;
+  const bool is_moderate = t >= kLowestTemperatureInFloat && t <= kHighestTemperatureInFloat;
   job.op = call.op, job.order = call.order, job.summaries = call.summaries;
-  job.with_entropy = call.op == PN_OP_entropy_from_logits || call.with_entropy;
-  job.ignore_index = call.ignore_index;
-  job.weight = call.weight, job.other_weight = 1 - call.weight;
+  job.with_entropy = call.op == PN_OP_entropy_from_logits || options.return_entropy;
   job.limit = call.result_dtype == PN_FLOAT16    ? 65520
               : call.result_dtype == PN_BFLOAT16 ? 0x1.ffp127
               : call.result_dtype == PN_FLOAT32  ? 0x1.ffffffp127
                                                  : INFINITY;
-  job.tries_float =
-      call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
-      (call.op != PN_OP_js_from_logits || std::min(job.weight, job.other_weight) >= 0.01);
-  job.reductions_in_float = !job.tries_float ? 0 : call.op == PN_OP_js_from_logits ? 2 : 1;
+  job.tries_float = call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
+                    (call.op != PN_OP_js_from_logits ||
+                     std::min(options.weight, 1 - options.weight) >= kLeastWeightInFloat);
   job.for_float = temperature_for_float(is_moderate ? t : 1);
   job.for_double = temperature_for_double(t);
 }
@@ -112,7 +113,7 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
   if (dtype > PN_FLOAT64 || result > PN_FLOAT64) return "no kernel for this dtype";
   if (result != dtype && result < std::max<int>(dtype, PN_FLOAT32))
     return "the result is too narrow";
-  if (!(call.temperature > 0 && call.temperature < INFINITY))
+  if (!(call.options.temperature > 0 && call.options.temperature < INFINITY))
     return "the temperature is out of range";
   if (rank > PN_MAX_RANK) return "too many dimensions";
   if (axis < 0 || axis >= std::min(p.rank, q.rank)) return "an operand lacks the class axis";

@@ -286,7 +286,7 @@ PN_FUNCTION T exp2_tail(T z) {
 // expm1(z) - z = z^2 P(z), where P takes [-1.5, 1.5].
 // It adds at most 2^-22.1 to the relative error.
 template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>
-PN_FUNCTION T bend_tail(T z) {
+PN_FUNCTION T expm1mx_over_square(T z) {
   return polynomial(z,
                     0x1.fffffcp-2f,
                     0x1.555554p-3f,
@@ -301,7 +301,7 @@ PN_FUNCTION T bend_tail(T z) {
 // expm1(z) - z = z^2 P(z), where P takes [-1.5, 1.5].
 // It adds at most 2^-54.3 to the relative error.
 template <class T, std::enable_if_t<!kIsSingle<T>, int> = 0>
-PN_FUNCTION T bend_tail(T z) {
+PN_FUNCTION T expm1mx_over_square(T z) {
   return polynomial(z,
                     0x1.p-1,
                     0x1.5555555555555p-3,

@@ -21,6 +21,10 @@ class Elementwise(NamedTuple):
 
 class OfLogits(NamedTuple):
     parameters: tuple[str, ...]  # the logits
+    labels: str | None = None  # the parameter that takes them, if there is one
+    reduces: bool = True
+    # For split classes: how often the kernels may reduce a row, in float32 and then in float64.
+    most_rounds: int = 1 + 1
     since: str = "0.2.0"
 
 
@@ -40,12 +44,13 @@ ELEMENTWISE = {
         ("x", "y"), takes_integers=False, portable_in_graphs=False, exports_to_onnx=False
     ),
 }
+# In the order of PN_ROW_OPERATORS in csrc/pn_kernels.h, as saved models hold their places.
 OF_LOGITS = {
-    "log_softmax": OfLogits(("x",)),
+    "log_softmax": OfLogits(("x",), reduces=False),
     "entropy_from_logits": OfLogits(("x",)),
-    "kl_from_logits": OfLogits(("p", "q")),
-    "js_from_logits": OfLogits(("p", "q")),
-    "log_prob_from_logits": OfLogits(("x",), since="0.3.0"),
+    "kl_from_logits": OfLogits(("p", "q"), most_rounds=1 + 3),
+    "js_from_logits": OfLogits(("p", "q"), most_rounds=2 + 3),
+    "log_prob_from_logits": OfLogits(("x",), labels="label", since="0.3.0"),
 }
 FUNCTIONS: dict[str, Elementwise | OfLogits] = {**ELEMENTWISE, **OF_LOGITS}
 OPERAND_COUNTS = {name: len(each.parameters) for name, each in FUNCTIONS.items()}

@@ -215,8 +215,10 @@ def test_dim_is_axis(op):
 def test_a_dtype_as_log_softmaxs_third_argument(dtype, path):
     x = tensor([0.0, 1], "bfloat16")
     assert pn.log_softmax(x, -1, dtype).dtype == paddle.float32
-    assert pn.log_softmax(x, -1, "its name").dtype == paddle.bfloat16
-    with pytest.raises(TypeError, match="two values for 'dtype'"):
+    assert pn.log_softmax(x, -1, None, "its name").dtype == paddle.bfloat16
+    with pytest.raises(TypeError, match="'dtype' is its name"):
+        pn.log_softmax(x, -1, "its name")
+    with pytest.raises(TypeError, match="multiple values for argument 'dtype'"):
         pn.log_softmax(x, -1, dtype, dtype="float64")
 
 

@@ -72,7 +72,7 @@ def test_labels(dtype, classes, picks):
     labels = some_labels(x, picks)
     g = incoming_for(x, labels, True)
     results = simulate(
-        "log_prob_from_logits", [x], g, labels=labels, with_entropy=True, temperature=0.6
+        "log_prob_from_logits", [x], g, labels=labels, return_entropy=True, temperature=0.6
     )
     check_log_probs(results, x, labels, g, "native", 0.6)
 
@@ -99,7 +99,9 @@ def test_labels_of_classes_split_across_ranks():
     labels = some_labels(x, 6)
     labels[:, :4] = [2, 3, 199, 200]
     g = incoming_for(x, labels, True)
-    results = simulate_ranks("log_prob_from_logits", [x], g, CUTS, labels=labels, with_entropy=True)
+    results = simulate_ranks(
+        "log_prob_from_logits", [x], g, CUTS, labels=labels, return_entropy=True
+    )
     values, gradients = zip(*results, strict=True)
     value = np.hstack([sum(each[:, :-1] for each in values), values[0][:, -1:]])
     check_log_probs([value, np.hstack(gradients)], x, labels, g, "native")

@@ -22,8 +22,7 @@ template <class Function, class F, int kOrder, bool kLoads>
 struct RowsInFloat {
   using Arguments = RowArguments;
   using Index = int64_t;
-  static constexpr bool kCompares = std::is_same_v<Function, Kl> || std::is_same_v<Function, Js>;
-  static constexpr int kResidentBlocks = kLoads && !kCompares ? 3 : 2;
+  static constexpr int kResidentBlocks = kLoads && !Function::kIsHeavy ? 3 : 2;
 
   static PN_FUNCTION void run(const Arguments& a, Index thread) {
     int64_t row = thread >> a.team_bits;

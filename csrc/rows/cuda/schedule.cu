@@ -22,8 +22,7 @@ int team_bits(const RowJob& job) {
 const char* plan(const pn_rows_call& call, RowArguments& a) {
   a = {};
   if (const char* error = make_job(call, a.job)) return error;
-  if (a.job.split.all_classes > kMostClassesInFloat)
-    a.job.tries_float = false, a.job.reductions_in_float = 0;
+  if (a.job.split.all_classes > kMostClassesInFloat) a.job.tries_float = false;
   a.team_bits = team_bits(a.job), a.stretches = 1;
   return nullptr;
 }

@@ -15,12 +15,13 @@
 namespace pn {
 namespace {
 
-// (q - p) - pivot, of shrunk logits, and boosted. Beside an infinity it is kFar.
+// Returns u, not yet scaled, for shrunk logits. If one of them is infinite, u is kHugeDifference.
 template <class T>
-PN_FUNCTION T beyond(const Scale<T>& scale, T q, T p, Pair<T> pivot) {
+PN_FUNCTION T difference_from_pivot(const Scale<T>& scale, T q, T p, Pair<T> pivot) {
   const Pair<T> u = exact_sum(q, -p);
-  const T result = lowest(scale.boosted((u.hi - pivot.hi) + (u.lo - pivot.lo)), T(kFar<T>));
-  return kIsSingle<T> ? result : highest(result, T(-kFar<T>));
+  const T result =
+      lowest(scale.boosted((u.hi - pivot.hi) + (u.lo - pivot.lo)), T(kHugeDifference<T>));
+  return kIsSingle<T> ? result : highest(result, T(-kHugeDifference<T>));
 }
 
 template <class T>
@@ -48,18 +49,19 @@ struct Comparison {
     T u, d;  // u is not yet scaled
   };
   PN_FUNCTION Class at(const Scale<T>& scale, T p, T q) const {
-    const T u = beyond(scale, q, p, pivot);
-    return {scale.template weigh<Care::kLittle>(p, top_p),
-            scale.template weigh<Care::kLittle>(q, top_q).value * ratio, u, scale.scaled(u) - c};
+    const T u = difference_from_pivot(scale, q, p, pivot);
+    return {scale.template weigh<Precision::kLow>(p, top_p),
+            scale.template weigh<Precision::kLow>(q, top_q).value * ratio, u, scale.scaled(u) - c};
   }
   template <bool kWide>
   PN_FUNCTION auto is_near(const Class& at) const {
     return magnitude(at.d) < series_share * kSeriesLimit<kWide>;
   }
-  // Q - P, on the scale of p's weights.
+  // Returns Q - P, on the scale of p's weights.
   template <bool kWide>
   PN_FUNCTION T difference(const Class& at) const {
-    return select(is_near<kWide>(at), at.p.value * (at.d + bend<kWide>(at.d)), at.q - at.p.value);
+    return select(is_near<kWide>(at), at.p.value * (at.d + expm1mx<kWide>(at.d)),
+                  at.q - at.p.value);
   }
 };
 
@@ -68,55 +70,56 @@ template <class Team, class State, class SlopesOf, class T = typename Team::Numb
 PN_FUNCTION auto store_gradients(Team& team, const State& state, SlopesOf slopes) {
   const T g = team.read(kG, 0);
   const Scale<T> scale(team.job);
-  const Overrule<T> overrule(state.kind, g == 0);
+  const GradientOverride<T> unless_special(state.kind, g == 0);
   const T factor = scale.divided(g);  // which in double may overflow
   const auto finish = [=](T slope) PN_INLINED {
-    return overrule(kIsSingle<T> ? slope * factor : scale.divided(slope * g));
+    return unless_special(kIsSingle<T> ? slope * factor : scale.divided(slope * g));
   };
   team.template map<kOfBoth, 2>([=](Inputs<T> in) PN_INLINED {
     const Slopes<T> s = slopes(state, scale, g, in.p, in.q);
     return Numbers<T, 2>{finish(s.toward_p), finish(s.toward_q)};
   });
-  return is_tame(g);
+  return suits_float(g);
 }
 
 template <class Team, class State, class SlopesOf, class T = typename Team::Number>
 PN_FUNCTION void store_second_order(Team& team, const State& state, SlopesOf slopes) {
   const T g = team.read(kG, 0);
   const Scale<T> scale(team.job);
-  const Changed<T> changed =
-      change_gradients<true>(team, Overrule<T>(state.kind, g == 0),
+  const DirectionalChange<T> changed =
+      change_gradients<true>(team, GradientOverride<T>(state.kind, g == 0),
                              [=](T p, T q) PN_INLINED { return slopes(state, scale, g, p, q); });
-  const Overrule<T> for_g(state.kind, changed.p.size + changed.q.size == 0);
+  const GradientOverride<T> for_g(state.kind, changed.p.size + changed.q.size == 0);
   team.write(kTowardG, 0, for_g(changed.value));
 }
 
-// In float, one reading does: Welford's running variance, carried over to exponentials. With v as
-// u less its mean under P, KL = log1p(mean of e^v - 1 - v), and no term is negative.
+// In float32, KL takes one reading of the rows. docs/design.md derives this summary, under
+// "KL in one pass", with the same names.
 template <class T, bool kWide>
 struct GapSummariser {
   struct Summary {
     T top_p, top_q;
-    T sum_p, sum_q;  // of the weights
-    T q_at_top;      // where p is highest. That class is the pivot
-    T mean;          // of u, not yet scaled
-    T excess;        // the sum of p's weights times e^v - 1 - v
-    T least, most;   // of q - p
-    T slack;  // the most weight times mean of any part, which tells what rounding a mean has cost
+    T sum_p, sum_q;    // of the weights
+    T q_at_top;        // where p is highest. That class is the pivot
+    T mean;            // of u, not yet scaled
+    T excess;          // the sum of p's weights times e^v - 1 - v
+    T least, most;     // of q - p
+    T largest_moment;  // the largest weight times mean of any part, for kLargestMoment
 
     PN_FUNCTION Pair<T> pivot() const { return exact_sum(q_at_top, -top_p); }
     // The logarithm of what turns q's weights into p's times e^v, not yet scaled.
-    PN_FUNCTION T lead() const { return (top_q - q_at_top) - mean; }
+    PN_FUNCTION T log_ratio_of_weights() const { return (top_q - q_at_top) - mean; }
   };
   static constexpr int kLongestTile = 32;
 
   Scale<T> scale;
 
   PN_FUNCTION Summary empty() const {
-    return {kLowest<T>, kLowest<T>, 0, 0, kLowest<T>, 0, 0, kFar<T>, -kFar<T>, 0};
+    return {kLowest<T>,         kLowest<T>,          0, 0, kLowest<T>, 0, 0,
+            kHugeDifference<T>, -kHugeDifference<T>, 0};
   }
   PN_FUNCTION T weight(T logit, T top) const {
-    return scale.template weigh<Care::kLittle>(logit, top).value;
+    return scale.template weigh<Precision::kLow>(logit, top).value;
   }
   static PN_FUNCTION T mean_of(T moment, T sum) {
     return moment * ordinary_reciprocal(highest(sum, T(1)));
@@ -136,15 +139,17 @@ struct GapSummariser {
     tile.each([&](int i) PN_INLINED {
       const T difference = tile[i].q - tile[i].p;
       s.least = lowest(difference, s.least), s.most = highest(difference, s.most);
-      moment = fused(w[i], u[i] = beyond(scale, tile[i].q, tile[i].p, pivot), moment);
+      moment =
+          fused(w[i], u[i] = difference_from_pivot(scale, tile[i].q, tile[i].p, pivot), moment);
     });
-    s.mean = mean_of(moment, s.sum_p), s.slack = magnitude(moment);
+    s.mean = mean_of(moment, s.sum_p), s.largest_moment = magnitude(moment);
     tile.each([&](int i) PN_INLINED { s.sum_q = s.sum_q + (f[i] = weight(tile[i].q, s.top_q)); });
-    const T q_to_p = scale.exponential(s.lead()), shift = -scale.scaled(s.mean),
+    const T q_to_p = scale.exponential(s.log_ratio_of_weights()), shift = -scale.scaled(s.mean),
             one = scale.scaled(T(1));
     tile.each([&](int i) PN_INLINED {
       const T v = fused(u[i], one, shift), far = fused(-w[i], v, fused(f[i], q_to_p, -w[i]));
-      s.excess = s.excess + select(magnitude(v) < kSeriesLimit<kWide>, w[i] * bend<kWide>(v), far);
+      s.excess =
+          s.excess + select(magnitude(v) < kSeriesLimit<kWide>, w[i] * expm1mx<kWide>(v), far);
     });
     return s;
   }
@@ -157,28 +162,32 @@ struct GapSummariser {
     s.top_q = highest(a.top_q, b.top_q);
     s.least = lowest(a.least, b.least), s.most = highest(a.most, b.most);
 
-    // Each part is like one class at its mean, which brings its own excess along.
+    // Each part counts as one class at its mean. Its own excess is added on top of that.
     const T low_p = high(b.top_p, a.top_p), shrinking = weight(low_p, s.top_p);
     const T shrinking_q = weight(lowest(a.top_q, b.top_q), s.top_q);
     const T f_a = a.sum_q * pick(a.top_q >= b.top_q, T(1), shrinking_q);
     const T f_b = b.sum_q * pick(a.top_q >= b.top_q, shrinking_q, T(1));
-    const T apart = beyond(scale, high(b.q_at_top, a.q_at_top), low_p, s.pivot());
-    const auto tamed = [](T mean)
-                           PN_INLINED { return highest(lowest(mean, T(kFar<T>)), T(-kFar<T>)); };
+    const T apart = difference_from_pivot(scale, high(b.q_at_top, a.q_at_top), low_p, s.pivot());
+    const auto bounded = [](T mean) PN_INLINED {
+      return highest(lowest(mean, T(kHugeDifference<T>)), T(-kHugeDifference<T>));
+    };
     const T w[] = {high(a.sum_p, b.sum_p), high(b.sum_p, a.sum_p) * shrinking};
     const T f[] = {high(f_a, f_b), high(f_b, f_a)};
-    const T u[] = {high(a.mean, b.mean), tamed(apart + high(b.mean, a.mean))};
+    const T u[] = {high(a.mean, b.mean), bounded(apart + high(b.mean, a.mean))};
     const T excess[] = {high(a.excess, b.excess), high(b.excess, a.excess) * shrinking};
 
     s.sum_p = w[0] + w[1], s.sum_q = f_a + f_b, s.excess = 0;
     s.mean = u[0] + mean_of(w[1] * (u[1] - u[0]), s.sum_p);
-    s.slack = highest(high(b.slack, a.slack) * shrinking,
-                      highest(magnitude(s.mean) * s.sum_p, high(a.slack, b.slack)));
-    const T q_to_p = scale.exponential(s.lead());
+    s.largest_moment =
+        highest(high(b.largest_moment, a.largest_moment) * shrinking,
+                highest(magnitude(s.mean) * s.sum_p, high(a.largest_moment, b.largest_moment)));
+    const T q_to_p = scale.exponential(s.log_ratio_of_weights());
     unrolled<2>([&](int i) PN_INLINED {
-      const T v = scale.scaled(u[i] - s.mean), bent = bend<kWide>(v);
-      const auto is_near = all(magnitude(v) < kSeriesLimit<kWide>, excess[i] < w[i] * 16);
-      s.excess = s.excess + select(is_near, fused(excess[i], (1 + v) + bent, w[i] * bent),
+      const T v = scale.scaled(u[i] - s.mean), of_v = expm1mx<kWide>(v);
+      // A part with a large excess is more accurate from its weights, which do not cancel then.
+      constexpr float kLargeExcess = 16;
+      const auto is_near = all(magnitude(v) < kSeriesLimit<kWide>, excess[i] < w[i] * kLargeExcess);
+      s.excess = s.excess + select(is_near, fused(excess[i], (1 + v) + of_v, w[i] * of_v),
                                    fused(-w[i], v, fused(f[i], q_to_p, -w[i])));
     });
     return s;
@@ -186,29 +195,28 @@ struct GapSummariser {
 };
 
 template <class T>
-struct QuickComparison {
+struct FloatComparison {
   Comparison<T> comparison;  // about p's top class
   T kl, mean;
-  decltype(T() == T()) has_sums, has_kl, is_same;  // which are sound; the last: the rows are equal
+  decltype(T() == T()) has_sums, has_kl, is_same;  // The first two say what meets its bounds.
 
   template <class Team>
-  static PN_FUNCTION QuickComparison of(Team& team) {
+  static PN_FUNCTION FloatComparison of(Team& team) {
     const Scale<T> scale(team.job);
     // The gaps of half types are seldom rounded, which leaves room for their errors to grow.
     const auto s = summary_of_row<kOfBoth>(team, GapSummariser<T, !Team::kReadsHalves>{scale});
     const T inverse = 1 / s.sum_p, mean = scale.scaled(s.mean);
-    const T kl = pick(s.excess < kFar<T>, log1p_of(s.excess * inverse),
-                      scale.scaled(s.lead()) + log_of_quotient(s.sum_q, s.sum_p));
+    const T kl = pick(s.excess < kHugeDifference<T>, log1p_of(s.excess * inverse),
+                      scale.scaled(s.log_ratio_of_weights()) + log_of_quotient(s.sum_q, s.sum_p));
 
-    const auto has_sums =
-        all(s.sum_p >= 1, s.sum_q >= 1, magnitude(s.top_p) < kFar<T>, magnitude(s.top_q) < kFar<T>);
+    const auto has_sums = all(s.sum_p >= 1, s.sum_q >= 1, magnitude(s.top_p) < kHugeDifference<T>,
+                              magnitude(s.top_q) < kHugeDifference<T>);
     const auto is_same = all(s.least == s.most, kl == 0);
-    // Float fails where very improbable classes are all that counts, where one of them lies so far
-    // below in q that v - KL cancels, and where a pivot lay far from its mean.
     const T spread = scale.scaled((s.pivot().hi - s.least) + s.mean);
-    const auto has_kl =
-        all(has_sums, any(is_same, kl >= T(1e-15)), kl < T(1e15), spread <= 128 * (1 + kl),
-            scale.scaled(s.slack * inverse) <= fused(kl, T(16), T(16)));
+    const auto has_kl = all(has_sums, any(is_same, kl >= T(kLeastDivergence)),
+                            kl < T(kLargestDivergence), spread <= T(kWidestSpread) * (1 + kl),
+                            scale.scaled(s.largest_moment * inverse) <=
+                                fused(kl, T(kLargestMoment), T(kLargestMoment)));
     const Comparison<T> comparison = {
         s.top_p,           s.top_q, s.pivot(), mean + kl, pick(kl < 1, T(1), T(0)),
         s.sum_p / s.sum_q, inverse};
@@ -216,7 +224,7 @@ struct QuickComparison {
   }
 };
 
-// In double the tops are found first, so that every sum has its pivot from the start.
+// In float64 the top classes are found first, so that every sum has its pivot from the start.
 template <class T>
 struct PeakSummariser {
   struct Summary {
@@ -253,20 +261,20 @@ struct PeakSummariser {
 };
 
 template <class T>
-struct CarefulComparison {
+struct DoubleComparison {
   Comparison<T>
       comparison;  // about p's top class if q is near its own top there, else about both tops
   typename PeakSummariser<T>::Summary peaks;
   decltype(T() == T()) is_defined, is_about_top;
 
   template <class Team>
-  static PN_FUNCTION CarefulComparison of(Team& team) {
+  static PN_FUNCTION DoubleComparison of(Team& team) {
     const Scale<T> scale(team.job);
     const auto peaks = summary_of_row<kOfBoth>(team, PeakSummariser<T>{scale});
     const auto is_about_top = scale.scaled(scale.boosted(peaks.top_q - peaks.q_at_top)) <= 1;
     const T q_at_pivot = pick(is_about_top, peaks.q_at_top, peaks.top_q);
     const T q_to_p =
-        kWeightOfTop<T> / scale.template weigh<Care::kGreat>(q_at_pivot, peaks.top_q).value;
+        kWeightOfTop<T> / scale.template weigh<Precision::kFull>(q_at_pivot, peaks.top_q).value;
 
     // With c = 0, the differences add up to p's sum times expm1 of the true c.
     Comparison<T> c = {
@@ -277,7 +285,9 @@ struct CarefulComparison {
     });
     const T far = log_of_quotient(s[1], s[0]);
     c.inverse = 1 / s[0];
-    c.c = pick(magnitude(far) < T(0.25), log1p_of(s[2] * c.inverse), far);
+    // The logarithm of a quotient near 1 has only an absolute error, so a small c comes from log1p.
+    constexpr double kSmallC = 0.25;
+    c.c = pick(magnitude(far) < T(kSmallC), log1p_of(s[2] * c.inverse), far);
     c.ratio = s[0] / s[1] * q_to_p;
     const T tops = larger(magnitude(peaks.top_p), magnitude(peaks.top_q));
     return {c, peaks, all(peaks.nan == 0, tops < infinity<T>()), is_about_top};

@@ -11,11 +11,15 @@ namespace pn {
 namespace {
 
 struct Js {
-  // One operand's L. Only its differences count. So in double it is taken relative to the operand's
-  // top class, and as log(w P / M) if that is nearer 0 there: it is where the rows hardly overlap.
+  static constexpr bool kIsHeavy = true;
+  static constexpr int kReductionsInFloat = 2;
+
+  // What is known of one operand's L. Only the differences of L count, so float64 subtracts its
+  // value at the operand's top class. Rows that hardly overlap use log(w P / M), which is near 0
+  // there.
   template <class T>
   struct Side {
-    T mean, at_top, is_apart;
+    T mean, at_top, is_disjoint;
   };
   template <class T>
   struct State {
@@ -26,7 +30,7 @@ struct Js {
     PN_FUNCTION void adopt(const FromFloat<T>& factors) { comparison.adopt(factors); }
   };
 
-  // Of one class, for p and for q, on the scale of p's weights.
+  // The weights of one class under P, Q and M, on the scale of p's weights.
   template <class T>
   struct Mixture {
     T shares[2], own[2], excess[2], mean;
@@ -38,7 +42,7 @@ struct Js {
       const auto at = c.at(scale, p, q);
       const T difference = c.template difference<kWide>(at);
       shares[0] = w.hi, shares[1] = w.lo;
-      // Near each other, both come from one weight, whose error then cancels.
+      // Two weights that are close both come from p's, so that its error cancels in their ratio.
       own[0] = at.p.value,
       own[1] = pick(c.template is_near<kWide>(at), at.p.value + difference, at.q);
       excess[0] = -shares[1] * difference, excess[1] = shares[0] * difference;
@@ -47,7 +51,7 @@ struct Js {
       mean = pick(is_empty, T(1), mean);
     }
 
-    // x / mean, where x - mean is known better than the two themselves tell.
+    // Returns x / mean. `over` is x - mean, and is more accurate than that subtraction would be.
     PN_FUNCTION Ratio<T> ratio(T x, T over) const {
       const Ratio<T> far = ratio_of_normal(larger(x, min_normal<T>()), mean);
       return {far.k, pick(far.k == 0, over, far.f), pick(far.k == 0, mean, far.b)};
@@ -60,7 +64,7 @@ struct Js {
         const Pair<T> log = log_of(ratio(own[i], excess[i]));
         return log.hi + log.lo;
       } else {
-        const auto apart = side.is_apart != 0;
+        const auto apart = side.is_disjoint != 0;
         const Pair<T> log = log_of(ratio(pick(apart, shares[i] * own[i], own[i]),
                                          pick(apart, -shares[1 - i] * own[1 - i], excess[i])));
         return (log.hi + log.lo) - side.at_top;
@@ -75,7 +79,7 @@ struct Js {
 
   template <class T>
   static PN_FUNCTION Pair<ElementOf<T>> shares_of(const RowJob& job) {
-    return {ElementOf<T>(job.weight), ElementOf<T>(job.other_weight)};
+    return {ElementOf<T>(job.options.weight), ElementOf<T>(1 - job.options.weight)};
   }
 
   template <class Team, class T>
@@ -98,31 +102,32 @@ struct Js {
     State<T> s = {};
     const auto w = shares_of<T>(team.job);
     if constexpr (kIsSingle<T>) {
-      const auto quick = QuickComparison<T>::of(team);
+      const auto in_float = FloatComparison<T>::of(team);
       // Without KL, c comes from the two sums, and its error is absolute.
-      const auto has_c = all(quick.has_kl, quick.kl < 1);
-      Comparison<T>& c = s.comparison = quick.comparison;
+      const auto has_c = all(in_float.has_kl, in_float.kl < 1);
+      Comparison<T>& c = s.comparison = in_float.comparison;
       const Pair<T> tops = exact_sum(c.top_q, -c.top_p);
       c.pivot = {pick(has_c, c.pivot.hi, tops.hi), pick(has_c, c.pivot.lo, tops.lo)};
       c.c = pick(has_c, c.c, log_of_quotient(T(1), c.ratio)), c.series_share = 1;
       add_up(team, s);
-      const T least = pick(has_c, zero_where(quick.is_same, T(1e-15)), T(2e-3f * w.hi * w.lo));
+      const T least = pick(has_c, zero_where(in_float.is_same, T(kLeastDivergence)),
+                           T(kLeastJsWithoutKl * w.hi * w.lo));
       const T most = w.hi * log_of_quotient(T(1), T(w.hi)) + w.lo * log_of_quotient(T(1), T(w.lo));
-      s.kind = pick(all(quick.has_sums, s.value >= least, s.value < most * T(0.95)), T(kRegular),
-                    T(kUndefined));
+      s.kind = pick(all(in_float.has_sums, s.value >= least, s.value < most * T(kLargestShareOfJs)),
+                    T(kRegular), T(kUndefined));
     } else {
-      const auto careful = CarefulComparison<T>::of(team);
-      const auto& peaks = careful.peaks;
+      const auto in_double = DoubleComparison<T>::of(team);
+      const auto& peaks = in_double.peaks;
       const Scale<T> scale(team.job);
       const auto mixture = [&](T p, T q) PN_OUTLINED {
-        return Mixture<T>(careful.comparison, scale, w, p, q);
+        return Mixture<T>(in_double.comparison, scale, w, p, q);
       };
-      s.comparison = careful.comparison;
+      s.comparison = in_double.comparison;
       s.sides[0] = mixture(peaks.top_p, peaks.q_at_top).anchor(0);
       s.sides[1] = mixture(peaks.p_at_top, peaks.top_q).anchor(1);
       add_up(team, s);
-      s.kind = pick(careful.is_defined, T(kRegular), T(kUndefined));
-      s.value = pick(careful.is_defined, s.value, not_a_number<T>());
+      s.kind = pick(in_double.is_defined, T(kRegular), T(kUndefined));
+      s.value = pick(in_double.is_defined, s.value, not_a_number<T>());
     }
     return s;
   }

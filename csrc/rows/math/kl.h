@@ -7,6 +7,9 @@ namespace pn {
 namespace {
 
 struct Kl {
+  static constexpr bool kIsHeavy = true;
+  static constexpr int kReductionsInFloat = 1;
+
   template <class T>
   struct State {
     T kind, value;
@@ -18,7 +21,7 @@ struct Kl {
     }
   };
 
-  // P x, where P may underflow and x may be huge.
+  // Returns P x, even where P would underflow and x is huge.
   template <class T>
   static PN_FUNCTION T times_probability(const Comparison<T>& c, const Weight<T>& w, T x) {
     if constexpr (kIsSingle<T>) return w.value * c.inverse * x;
@@ -29,40 +32,46 @@ struct Kl {
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION State<T> find(Team& team) {
     if constexpr (kIsSingle<T>) {
-      const auto quick = QuickComparison<T>::of(team);
+      const auto in_float = FloatComparison<T>::of(team);
       // The mean is the top class's gradient. Weights that underflow must not be all of it.
-      const T mean = magnitude(Scale<T>(team.job).scaled(quick.mean));
-      const auto has_slopes = any(quick.is_same, mean >= fused(quick.kl, T(1e-24), T(1e-24)));
-      const auto is_sound = all(quick.has_kl, has_slopes, quick.kl < T(0.99 * team.job.limit));
-      return {pick(is_sound, T(kRegular), T(kUndefined)), quick.kl, quick.mean, quick.comparison};
+      const T mean = magnitude(Scale<T>(team.job).scaled(in_float.mean));
+      const auto has_slopes =
+          any(in_float.is_same, mean >= fused(in_float.kl, T(kLeastTopSlope), T(kLeastTopSlope)));
+      const auto meets_bounds =
+          all(in_float.has_kl, has_slopes, in_float.kl < T(kShareOfOverflow * team.job.limit));
+      return {pick(meets_bounds, T(kRegular), T(kUndefined)), in_float.kl, in_float.mean,
+              in_float.comparison};
     } else {
-      return find_carefully(team, CarefulComparison<T>::of(team));
+      return find_in_double(team, DoubleComparison<T>::of(team));
     }
   }
 
   template <class Team, class T>
-  static PN_FUNCTION State<T> find_carefully(Team& team, const CarefulComparison<T>& careful) {
+  static PN_FUNCTION State<T> find_in_double(Team& team, const DoubleComparison<T>& in_double) {
     const Scale<T> scale(team.job);
-    const Comparison<T> c = careful.comparison;
-    const Pair<T> at_top = exact_sum(careful.peaks.q_at_top, -c.top_p);
+    const Comparison<T> c = in_double.comparison;
+    const Pair<T> at_top = exact_sum(in_double.peaks.q_at_top, -c.top_p);
     // A term with a huge D would overflow on the scale of the weights, so it has a sum of its own.
+    constexpr double kHugeLogRatio = 1e60;
     const Numbers<T, 3> s = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
       const T p = scale.shrunk(in.p), q = scale.shrunk(in.q);
       const auto at = c.at(scale, p, q);
-      const auto is_huge = magnitude(at.d) > T(1e60);
+      const auto is_huge = magnitude(at.d) > T(kHugeLogRatio);
       const T far = fused(-at.p.root * zero_where(is_huge, at.d), at.p.root, at.q - at.p.value);
-      return Numbers<T, 3>{pick(c.template is_near<false>(at), at.p.value * bend<false>(at.d), far),
-                           zero_where(!is_huge, times_probability(c, at.p, -at.u)),
-                           times_probability(c, at.p, beyond(scale, q, p, at_top))};
+      return Numbers<T, 3>{
+          pick(c.template is_near<false>(at), at.p.value * expm1mx<false>(at.d), far),
+          zero_where(!is_huge, times_probability(c, at.p, -at.u)),
+          times_probability(c, at.p, difference_from_pivot(scale, q, p, at_top))};
     });
     const T value = magnitude(fused(s[0], c.inverse, scale.scaled(s[1])));
-    const auto is_flat =
-        any(careful.peaks.p_where_q_masks > -infinity<T>(), value >= T(team.job.limit));
+    const auto is_infinite =
+        any(in_double.peaks.p_where_q_masks > -infinity<T>(), value >= T(team.job.limit));
     State<T> state = {
-        pick(careful.is_defined, pick(is_flat, T(kFlat), T(kRegular)), T(kUndefined)),
-        pick(careful.is_defined, pick(is_flat, infinity<T>(), value), not_a_number<T>()), s[2], c};
+        pick(in_double.is_defined, pick(is_infinite, T(kInfinite), T(kRegular)), T(kUndefined)),
+        pick(in_double.is_defined, pick(is_infinite, infinity<T>(), value), not_a_number<T>()),
+        s[2], c};
     state.comparison.pivot = at_top;
-    state.comparison.series_share = pick(careful.is_about_top, T(1), T(0));
+    state.comparison.series_share = pick(in_double.is_about_top, T(1), T(0));
     return state;
   }
 

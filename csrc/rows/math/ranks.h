@@ -44,7 +44,7 @@ PN_FUNCTION bool is_only_summarising(const Team& team) {
 // Whether the rows have needed a reduction that is not yet known. If so, that is noted for the
 // caller.
 template <class Team>
-PN_FUNCTION bool asks_for_a_round(Team& team, int first_reduction) {
+PN_FUNCTION bool needs_another_round(Team& team, int first_reduction) {
   const pn_split& split = team.job.split;
   if (!team.is_split() || team.reductions == first_reduction) return false;
   if (team.reductions <= split.round) return false;

@@ -1,9 +1,16 @@
-// One function of a team's rows, of any order.
+// Runs one function on a team's rows. A function is a struct with these members:
+//
+//   State<T>                         what is known of a row after its reductions
+//   find(team)                       computes the State
+//   value, gradients, second_order   write the results, from the State
+//   kReductionsInFloat               how many reductions `find` makes in float32
+//   kIsHeavy                         whether its gradient needs many of a GPU's registers
 #pragma once
 
 #include "rows/math/js.h"
 #include "rows/math/kl.h"
-#include "rows/math/softmax.h"
+#include "rows/math/log_prob.h"
+#include "rows/math/log_softmax.h"
 
 namespace pn {
 namespace {
@@ -11,8 +18,8 @@ namespace {
 // Where the rows' summaries come from.
 enum class Summaries { kFound, kLoaded, kEither };
 
-// Returns where nothing is left for double to do. A GPU knows `order` and `summaries` as it
-// compiles, and so leaves out what it does not need.
+// Returns true for each row that is finished. The others must be computed again in float64.
+// A GPU knows `order` and `summaries` as it compiles, and so leaves out what it does not need.
 template <class Function, class Team, class T = typename Team::Number>
 PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
   using State = typename Function::template State<T>;
@@ -24,18 +31,19 @@ PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
   } saved;
   const RowJob& job = team.job;
   const T width = sizeof(ElementOf<T>);
-  const int first_reduction = team.reductions = kIsSingle<T> ? 0 : job.reductions_in_float;
+  const int first_reduction = team.reductions =
+      kIsSingle<T> || !job.tries_float ? 0 : Function::kReductionsInFloat;
 
   if (summaries == Summaries::kEither ? order > 0 && job.summaries
                                       : summaries == Summaries::kLoaded) {
     saved = team.template load<Saved>(job.summaries, PN_SUMMARY_LENGTH);
-    // Float has found the row's state, but cannot bear the size of the incoming gradient.
+    // The state may come from float32, if only the incoming gradient is too large for that.
     if constexpr (!kIsSingle<T>) saved.state.adopt(FromFloat<T>(job, saved.width != width));
   } else {
     saved = {width, Function::find(team)};
   }
   const auto all_done = width == width;
-  if (asks_for_a_round(team, first_reduction)) return all_done;
+  if (needs_another_round(team, first_reduction)) return all_done;
   auto is_valid = all_done;
   if constexpr (kIsSingle<T>) is_valid = all(saved.width == width, saved.state.kind != kUndefined);
   if (everywhere(!is_valid)) return is_valid;
@@ -45,9 +53,9 @@ PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
     if (job.summaries) team.save(job.summaries, PN_SUMMARY_LENGTH, saved);
     Function::value(team, saved.state);
   } else if (order == 1) {
-    const auto was_tame = Function::gradients(team, saved.state);
-    if (asks_for_a_round(team, first_reduction)) return all_done;
-    if constexpr (kIsSingle<T>) is_valid = all(is_valid, was_tame);
+    const auto has_suited_float = Function::gradients(team, saved.state);
+    if (needs_another_round(team, first_reduction)) return all_done;
+    if constexpr (kIsSingle<T>) is_valid = all(is_valid, has_suited_float);
   } else if constexpr (!kIsSingle<T>) {
     Function::second_order(team, saved.state);
   }
@@ -57,9 +65,11 @@ PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
 // Calls visitor(Function()) for an operator that make_job has accepted.
 template <class Visitor>
 auto visit_function(int op, Visitor visitor) {
-  if (op == PN_OP_log_softmax) return visitor(LogSoftmax());
-  if (op == PN_OP_kl_from_logits) return visitor(Kl());
-  return op == PN_OP_js_from_logits ? visitor(Js()) : visitor(Policy());
+#define PN_VISIT(name, Function, ...) \
+  if (op == PN_OP_##name) return visitor(Function());
+  PN_ROW_OPERATORS(PN_VISIT)
+#undef PN_VISIT
+  return visitor(LogProb());
 }
 
 }  // namespace

@@ -12,20 +12,22 @@
 namespace pn {
 namespace {
 
+// At most one class of a row dominates, even with rounding errors.
 template <class T>
 PN_FUNCTION auto dominates(T probability) {
   return probability > T(0.75);
 }
 
+// What has arrived at one operand's gradient, less its mean under that operand's softmax.
 template <class T>
-struct Centre {
+struct CentredDirection {
   T mean, at_top;  // `at_top` is the dominant class's own, less the mean
   T others;        // the probability of the other classes
   T size;          // 0 if nothing has arrived
 
   // `pair` gives a class's probability, and what has arrived there.
   template <int kReads, class Team, class Of>
-  static PN_FUNCTION Centre of(Team& team, Of pair) {
+  static PN_FUNCTION CentredDirection of(Team& team, Of pair) {
     const Numbers<T, 5> s = sums<kReads, 5>(team, [=](Inputs<T> in) PN_INLINED {
       const Pair<T> at = pair(in);
       const T top = zero_where(!dominates(at.hi), at.hi), other = at.hi - top;
@@ -39,7 +41,7 @@ struct Centre {
   }
 };
 
-// Of one class, at a temperature of 1.
+// The first and second derivatives at one class, at a temperature of 1.
 template <class T>
 struct Slopes {
   T p, q;                // the probabilities
@@ -48,21 +50,22 @@ struct Slopes {
 };
 
 template <class T>
-struct Changed {
-  Centre<T> p, q;
+struct DirectionalChange {
+  CentredDirection<T> p, q;
   T value;  // by how much the function changes along u and v
 };
 
 // Stores the gradients toward the operands. `slopes_of` takes a class's two logits.
 template <bool kHasQ, class Team, class T, class SlopesOf>
-PN_FUNCTION Changed<T> change_gradients(Team& team, Overrule<T> overrule, SlopesOf slopes_of) {
+PN_FUNCTION DirectionalChange<T> change_gradients(Team& team, GradientOverride<T> unless_special,
+                                                  SlopesOf slopes_of) {
   constexpr int kReads = kHasQ ? kOfBoth | 1 << kAtP | 1 << kAtQ : kOfP | 1 << kAtP;
   const auto slopes = [=](T p, T q) PN_OUTLINED { return slopes_of(p, q); };
-  Changed<T> changed = {};
-  changed.p = Centre<T>::template of<kReads>(
+  DirectionalChange<T> changed = {};
+  changed.p = CentredDirection<T>::template of<kReads>(
       team, [=](Inputs<T> in) PN_INLINED { return Pair<T>{slopes(in.p, in.q).p, in.at_p}; });
   if constexpr (kHasQ) {
-    changed.q = Centre<T>::template of<kReads>(
+    changed.q = CentredDirection<T>::template of<kReads>(
         team, [=](Inputs<T> in) PN_INLINED { return Pair<T>{slopes(in.p, in.q).q, in.at_q}; });
   }
   // X for p and for q, and the class's share of the change of the value.
@@ -89,7 +92,7 @@ PN_FUNCTION Changed<T> change_gradients(Team& team, Overrule<T> overrule, Slopes
       const T result =
           pick(dominates(probability), fused(x[side], others, -probability * totals[2 * side + 1]),
                fused(-probability, totals[2 * side], x[side]));
-      results[side] = overrule(scale.divided(scale.divided(result)));
+      results[side] = unless_special(scale.divided(scale.divided(result)));
     });
     return results;
   });

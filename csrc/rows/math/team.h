@@ -13,11 +13,12 @@
 //
 // kReads has a bit for each RowInput. Classes beyond a row's end are masked, and have no gradient.
 //
-// Every function is first tried in float. A row for which float cannot keep the bounds says so, and
-// is done again in double, where nothing is left to chance.
+// Every function is first tried in float32. If that cannot keep the error bounds for a row, the row
+// is computed again in float64. thresholds.h says when.
 #pragma once
 
 #include "rows/math/ranks.h"
+#include "rows/math/thresholds.h"
 
 #ifdef __CUDACC__
 #define PN_INLINED
@@ -50,7 +51,7 @@ PN_FUNCTION void unrolled(Visit visit) {
   if constexpr (kCount > 0) unrolled<kCount - 1>(visit), visit(kCount - 1);
 }
 
-// Sums of several terms, with what their merges have lost to rounding.
+// Adds up several terms for each class. It also keeps the rounding errors of its merges.
 template <class T, int kCount, class Terms>
 struct Adder {
   struct Summary {
@@ -88,20 +89,20 @@ PN_FUNCTION Numbers<T, kCount> sums(Team& team, Terms terms) {
   return s.sum;
 }
 
-// What a function knows of a row after its reductions starts with one of these.
-constexpr int kUndefined = 0;  // it holds NaN or +inf, or only -inf; or float cannot do it
+// The kinds of rows. Every function's State starts with its row's kind.
+constexpr int kUndefined = 0;  // The row holds NaN or +inf, or only -inf; or it needs float64.
 constexpr int kRegular = 1;
-constexpr int kFlat = 2;  // its value is infinite, and it has no gradient
+constexpr int kInfinite = 2;  // The value is infinite, and the gradient is 0.
 
-// Gives a whole row's gradient zeros if no gradient reaches it or it is flat, and NaN if it is
-// undefined. In float, rows are regular, and their slopes are finite.
+// Replaces a special row's whole gradient: by zeros if the row gets no gradient or is infinite, and
+// by NaN if it is undefined. It does nothing in float32, where only regular rows are finished.
 template <class T>
-class Overrule {
+class GradientOverride {
  public:
   using Mask = decltype(T() == T());
-  PN_FUNCTION Overrule(T kind, Mask is_idle)
-      : applies_(any(kind != kRegular, is_idle)),
-        instead_(zero_where(any(kind == kFlat, is_idle), not_a_number<T>())) {}
+  PN_FUNCTION GradientOverride(T kind, Mask gets_no_gradient)
+      : applies_(any(kind != kRegular, gets_no_gradient)),
+        instead_(zero_where(any(kind == kInfinite, gets_no_gradient), not_a_number<T>())) {}
 
   PN_FUNCTION T operator()(T gradient) const {
     if constexpr (kIsSingle<T>) return gradient;
@@ -113,10 +114,10 @@ class Overrule {
   T instead_;
 };
 
-// Whether float can multiply slopes by an incoming gradient of this size.
+// Whether float32 can multiply the slopes by an incoming gradient of this size.
 template <class T>
-PN_FUNCTION auto is_tame(T incoming) {
-  return magnitude(incoming) < T(1e15);
+PN_FUNCTION auto suits_float(T incoming) {
+  return magnitude(incoming) < T(kLargestGradient);
 }
 
 }  // namespace

@@ -16,11 +16,11 @@ template <class T>
 constexpr ElementOf<T> kWeightOfTop = kIsSingle<T> ? 1 : 0x1p64;
 template <class T>
 constexpr ElementOf<T> kLowest = kIsSingle<T> ? -FLT_MAX : -DBL_MAX;
-// Stands for an infinite difference, which always has weight 0.
+// This stands for an infinite difference of logits, whose weight is always 0.
 template <class T>
-constexpr ElementOf<T> kFar = kIsSingle<T> ? 1e30 : DBL_MAX / 2;
+constexpr ElementOf<T> kHugeDifference = kIsSingle<T> ? 1e30 : DBL_MAX / 2;
 
-// These pass over a NaN in `next`.
+// `highest` and `lowest` ignore a NaN in `next`.
 template <class T>
 PN_FUNCTION T highest(T next, T so_far) {
 #ifdef __CUDA_ARCH__
@@ -38,7 +38,7 @@ PN_FUNCTION T lowest(T next, T so_far) {
 #endif
 }
 
-// As `pick`. A GPU would branch around the costlier side, and then take both in turn.
+// The same as `pick`, but never a branch. A GPU's warp would take both of its sides in turn.
 template <class Mask, class T>
 PN_FUNCTION T select(Mask condition, T a, T b) {
 #ifdef __CUDA_ARCH__
@@ -68,10 +68,10 @@ PN_FUNCTION float rough_exp2(float x) {
 }
 
 // A float weight's relative error grows with the scaled gap below the top, by at most:
-enum class Care {
-  kLittle,  // 1.8e-7 of that gap
-  kUsual,   // 1.2e-7
-  kGreat    // nothing. Doubles always have this.
+enum class Precision {
+  kLow,     // 1.8e-7 of that gap
+  kMiddle,  // 1.2e-7 of that gap
+  kFull     // nothing. Doubles always have this precision.
 };
 
 template <class T>
@@ -101,14 +101,14 @@ class Scale {
   // x / temperature.
   PN_FUNCTION T divided(T x) const { return boosted(x * (t_.inverse * t_.shrink)); }
 
-  // Of a shrunk logit that is no higher than `top`. A NaN shows in the value.
-  template <Care kCare>
+  // The weight of a shrunk logit that is no higher than `top`. A NaN logit gives a NaN value.
+  template <Precision kPrecision>
   PN_FUNCTION Weight<T> weigh(T logit, T top) const {
     using F = FormatOf<T>;
     const T difference = logit - top, whole = boosted(difference), gap = larger(T(t_.floor), whole);
-    if constexpr (std::is_same_v<T, float> && kCare == Care::kLittle) {
+    if constexpr (std::is_same_v<T, float> && kPrecision == Precision::kLow) {
       return {rough_exp2(whole * t_.octaves), 0, gap};
-    } else if constexpr (std::is_same_v<T, float> && kCare == Care::kUsual) {
+    } else if constexpr (std::is_same_v<T, float> && kPrecision == Precision::kMiddle) {
       return {rough_exp2(fused(gap, t_.octaves, gap * t_.octaves_error)), 0, gap};
     } else {
       // The lowest bits of `placed` are the exponent field of the power, which is 0 at the floor.
@@ -116,10 +116,10 @@ class Scale {
           T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
       const T placed = fused(gap, T(t_.octaves), rounder);
       T fraction = fused(gap, T(t_.octaves), rounder - placed);
-      if constexpr (!kIsSingle<T> || kCare != Care::kLittle) {
+      if constexpr (!kIsSingle<T> || kPrecision != Precision::kLow) {
         fraction = fused(gap, T(t_.octaves_error), fraction);
       }
-      if constexpr (!kIsSingle<T> || kCare == Care::kGreat) {
+      if constexpr (!kIsSingle<T> || kPrecision == Precision::kFull) {
         const T lost = zero_where(whole <= t_.floor, boosted(exact_sum(logit, -top).lo));
         fraction = fused(lost, T(t_.octaves), fraction);
       }
@@ -131,14 +131,14 @@ class Scale {
 
   // e^scaled(gap) in float, for a gap of either sign. It is at least 1e34 where it would overflow.
   PN_FUNCTION T exponential(T gap) const {
-    return weigh<Care::kLittle>(smaller(T(t_.floor * -0.9f), gap), T(0)).value;
+    return weigh<Precision::kLow>(smaller(T(t_.floor * -0.9f), gap), T(0)).value;
   }
 
  private:
   Temperature<ElementOf<T>> t_;
 };
 
-// Turns what float has found of a row into what double would have.
+// The factors that turn a State that float32 has found into one on the scale of float64.
 template <class T>
 struct FromFloat {
   T of_logits, of_inverses;  // the factors for logits, and for the inverse of a sum of weights
@@ -149,18 +149,18 @@ struct FromFloat {
         of_inverses(pick(applies, T(1 / kWeightOfTop<T>), T(1))) {}
 };
 
-// e^v - 1 - v. Beyond this limit, little cancels if that is taken from two weights: their errors
-// then grow by at most 3.5, or with kWide 1.5.
+// `expm1mx` gives e^v - 1 - v for |v| below this limit. Beyond it, that is taken from two weights,
+// whose errors then grow by a factor of at most 3.5, or with kWide 1.5.
 template <bool kWide>
 constexpr float kSeriesLimit = kWide ? 3 : 1.5;
 
 template <bool kWide, class T>
-PN_FUNCTION T bend(T v) {
+PN_FUNCTION T expm1mx(T v) {
   if constexpr (kWide) {
-    const T half = v * T(0.5), of_half = bend<false>(half), excess = half + of_half;
+    const T half = v * T(0.5), of_half = expm1mx<false>(half), excess = half + of_half;
     return fused(excess, excess, of_half + of_half);
   } else {
-    return v * v * bend_tail(v);
+    return v * v * expm1mx_over_square(v);
   }
 }
 

@@ -148,3 +148,8 @@ def is_native_for(mode: Mode, operands: Sequence[paddle.Tensor]) -> bool:
     """For operands of one dtype and device."""
     x = operands[0]
     return dtype_of(x) not in COMPLEXES and is_native(mode, _device_of(mode, x), operands)
+
+
+def is_native_together(choices: Sequence[int]) -> bool:
+    """For ranks that share rows, given what each would choose alone. Their exchanges must match."""
+    return all(choices)

@@ -52,7 +52,7 @@ def _not_a_name(function: str, value: Any, keywords: Collection[str]) -> TypeErr
 
 
 def entry_point(
-    *, in_place: bool = False, name_may_be_dtype: bool = False, **aliases: str
+    *, in_place: bool = False, **aliases: str
 ) -> Callable[[Callable[_Parameters, _Result]], Callable[_Parameters, _Result]]:
     """Mark a public function, which then takes each `alias="parameter"` as a keyword too."""
 
@@ -78,13 +78,8 @@ def entry_point(
                         f"{function.__name__}() got both '{parameter}' and its alias '{alias}'"
                     )
                 kwargs[parameter] = kwargs.pop(alias)
-            is_positional = len(args) > place_of_name
-            name = args[place_of_name] if is_positional else kwargs.get("name")
-            if name_may_be_dtype and is_positional and name is not None and _is_dtype(name):
-                if kwargs.get("dtype") is not None:
-                    raise TypeError(f"{function.__name__}() got two values for 'dtype'")
-                kwargs["dtype"] = name
-            elif name is not None and not isinstance(name, str):
+            name = args[place_of_name] if len(args) > place_of_name else kwargs.get("name")
+            if name is not None and not isinstance(name, str):
                 raise _not_a_name(function.__name__, name, function.__kwdefaults__ or ())
 
         private.traceable(tidy)

@@ -12,6 +12,7 @@ from typing import Protocol
 import paddle
 from paddle import Tensor
 
+from .._compat import private
 from .._compat.autocast import without_autocast
 from .._compat.convert import narrow, widen
 from .._compat.dtypes import HALVES, dtype_of
@@ -43,6 +44,24 @@ def _overwritten(fresh: Tensor, value: Tensor) -> Tensor:
 def with_value(recorded: Tensor, value: Tensor) -> Tensor:
     """`value`, with the derivatives of `recorded`."""
     return _overwritten(recorded - number(recorded, 0.0), value)
+
+
+def in_place_of(view: Tensor, value: Tensor, gradient_of: Callable[[Tensor], Tensor]) -> Tensor:
+    """`value`, with the history of a fresh `view` of an operand. Shape and dtype may differ.
+
+    `gradient_of` turns what arrives into the operand's gradient. Only with create_graph is it given
+    a tensor that needs a gradient.
+    """
+    shape, dtype, place = list(value.shape), value.dtype, value.place
+    private.share_contents(value, view)
+
+    def hook(incoming: Tensor | None) -> Tensor:
+        incoming = paddle.zeros(shape, dtype, device=place) if incoming is None else incoming
+        with without_autocast(), paddle.enable_grad():
+            return gradient_of(incoming.detach() if incoming.is_leaf else incoming)
+
+    add_hook(view, hook)
+    return view
 
 
 def _same(x: Tensor) -> Tensor:

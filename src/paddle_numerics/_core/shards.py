@@ -12,10 +12,9 @@ import paddle.distributed as dist
 from paddle import Tensor
 
 from .._compat import private
-from .._compat.autocast import without_autocast
-from .._compat.hooks import add_hook
 from .._compat.mode import DYNAMIC
 from .._compat.shapes import view_of
+from .own_gradient import in_place_of
 
 # For each axis of a mesh: the axis that it cuts, counted from the end, or None.
 Cuts = list[int | None]
@@ -151,24 +150,9 @@ def _distributed(
 def _converted(
     x: Tensor, convert: Callable[[Tensor], Tensor], convert_gradient: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """`convert(x)`, with gradients of any order. Paddle's own conversions drop the second.
-
-    A view of `x` is given the converted contents, and a hook converts its gradient back.
-    """
+    """`convert(x)`, with gradients of any order. Paddle's own conversions drop the second."""
     value = convert(x.detach())
-    if not DYNAMIC.records(x):
-        return value
-    result, zeros = _view(x), _zeros_like(value)
-    private.share_contents(value, result)
-
-    def convert_back(gradient: Tensor | None) -> Tensor:
-        gradient = zeros() if gradient is None else gradient
-        with without_autocast(), paddle.enable_grad():
-            # Only with create_graph has a gradient any history.
-            return convert_gradient(gradient.detach() if gradient.is_leaf else gradient)
-
-    add_hook(result, convert_back)
-    return result
+    return in_place_of(_view(x), value, convert_gradient) if DYNAMIC.records(x) else value
 
 
 def _view(x: Tensor) -> Tensor:
@@ -179,12 +163,6 @@ def _view(x: Tensor) -> Tensor:
         for each, ranks in pairs
     )
     return view_of(x) if are_even else x.clone()
-
-
-def _zeros_like(x: Tensor) -> Callable[[], Tensor]:
-    """Makes them when it is called, and does not keep `x` alive until then."""
-    shape, dtype, place = list(x.shape), x.dtype, x.place
-    return lambda: paddle.zeros(shape, dtype, device=place)
 
 
 def _made_of(

@@ -16,14 +16,14 @@ _KL = RowOperator("kl_from_logits", two_operands.Kl.results)
 _JS = RowOperator("js_from_logits", two_operands.Js.results)
 
 
-@entry_point(input="x", dim="axis", name_may_be_dtype=True)
+@entry_point(input="x", dim="axis")
 def log_softmax(
     x: Tensor,
     axis: int = -1,
-    name: Any = None,
+    dtype: Any = None,
+    name: str | None = None,
     *,
     temperature: float = 1.0,
-    dtype: Any = None,
     group: Group | None = None,
 ) -> Tensor:
     """`x - logsumexp(x)` along `axis`. Unlike Paddle's, it clips nothing and takes linear time.
@@ -33,15 +33,15 @@ def log_softmax(
     Args:
         x: The logits. Alias: `input`.
         axis: The axis of the classes. Alias: `dim`.
-        name: Unused. A dtype in this place is taken as `dtype`, as in Paddle's function.
-        temperature: A positive number. The result is that for `x / temperature`, unrounded.
         dtype: Of the result: that of `x`, or a wider one.
+        name: Unused; taken as Paddle's functions take it.
+        temperature: A positive number. The result is that for `x / temperature`, unrounded.
         group: The ranks that each hold a slice of the classes, in their order. Each gets its slice.
 
     >>> pn.log_softmax(paddle.to_tensor([0.0, -200.0, float("-inf")]))[1:].tolist()
     [-200.0, -inf]
     """
-    return _LOG_SOFTMAX.map(x, axis=axis, temperature=temperature, dtype=dtype, group=group)
+    return _LOG_SOFTMAX(x, axis=axis, temperature=temperature, dtype=dtype, group=group)[0]
 
 
 @overload
@@ -118,7 +118,7 @@ def log_prob_from_logits(
     >>> pn.log_prob_from_logits(x, paddle.to_tensor([1, -100]), temperature=2).tolist()
     [-100.0, 0.0]
     """
-    first, *entropy = _LOG_PROB.pick(
+    first, *entropy = _LOG_PROB(
         x,
         label,
         ignore_index=ignore_index,
@@ -149,9 +149,9 @@ def entropy_from_logits(
     >>> round(pn.entropy_from_logits(paddle.to_tensor([0.0, 0.0, float("-inf")])).item(), 6)
     0.693147
     """
-    return _ENTROPY.reduce(
-        (x,), keepdim, axis=axis, temperature=temperature, dtype=dtype, group=group
-    )
+    return _ENTROPY(
+        x, axis=axis, keepdim=keepdim, temperature=temperature, dtype=dtype, group=group
+    )[0]
 
 
 @entry_point(dim="axis")
@@ -184,7 +184,9 @@ def kl_from_logits(
     >>> round(pn.kl_from_logits(paddle.zeros([2]), paddle.to_tensor([0.0, -120.0])).item(), 4)
     59.3069
     """
-    return _KL.reduce((p, q), keepdim, axis=axis, temperature=temperature, dtype=dtype, group=group)
+    return _KL(p, q, axis=axis, keepdim=keepdim, temperature=temperature, dtype=dtype, group=group)[
+        0
+    ]
 
 
 @entry_point(dim="axis")
@@ -210,6 +212,13 @@ def js_from_logits(
     >>> round(pn.js_from_logits(p, p.flip(0)).item(), 6)
     0.693147
     """
-    return _JS.reduce(
-        (p, q), keepdim, weight=weight, axis=axis, temperature=temperature, dtype=dtype, group=group
-    )
+    return _JS(
+        p,
+        q,
+        axis=axis,
+        keepdim=keepdim,
+        weight=weight,
+        temperature=temperature,
+        dtype=dtype,
+        group=group,
+    )[0]

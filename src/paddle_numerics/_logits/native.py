@@ -1,49 +1,31 @@
 """Calls the operators for the functions of logits: csrc/paddle/logits.h."""
 
-import struct
 from collections.abc import Sequence
 
 import paddle
 from paddle import Tensor
 
 from .._compat import private, quiet
-from .._compat.autocast import without_autocast
 from .._compat.convert import narrow, widen
 from .._compat.dtypes import FORMATS, HALVES
-from .._compat.hooks import add_hook, is_last_backward
+from .._compat.hooks import is_last_backward
 from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
-from .._core import higher_orders
+from .._core import higher_orders, own_gradient
+from .._declarations import OF_LOGITS
 from .call import RowCall
-from .ranks import Split
+from .ranks import NO_SECOND_DERIVATIVES, Split
 
 _IN_GRAPH, _DYNAMIC, _PARTS = "pn_logits", "pn_dynamic_logits", "pn_row_parts"
-# Saved models hold a function's place here, and each option's place below.
-_FUNCTIONS = (
-    "log_softmax",
-    "entropy_from_logits",
-    "kl_from_logits",
-    "js_from_logits",
-    "log_prob_from_logits",
-)
-# The reductions of a row in float32, and those of a row that is then computed again in float64.
-_MOST_ROUNDS = dict.fromkeys(_FUNCTIONS, 1 + 1) | {"kl_from_logits": 1 + 3, "js_from_logits": 2 + 3}
+_FUNCTIONS = list(OF_LOGITS)
+_AFTER_LAST_ROUND = -1
 
 
 def _encoded(call: RowCall, wanted: Sequence[bool]) -> list[int]:
-    """Paddle tells no kernel which gradients are wanted, and a graph cannot hold a double."""
-    options = call.options
-    return [
-        int(wanted[0]),
-        int(any(wanted[1:])),
-        _FUNCTIONS.index(call.function),
-        options.axis,
-        FORMATS[options.dtype].width,
-        *struct.unpack("2q", struct.pack("2d", options.temperature, options.weight)),
-        options.ignore_index,
-        int(options.with_entropy),
-    ]
+    """The operator's attribute. Paddle itself tells no kernel which gradients are wanted."""
+    header = [wanted[0], any(wanted[1:]), _FUNCTIONS.index(call.function), call.axis]
+    return [*map(int, header), FORMATS[call.dtype].width, *call.options.words()]
 
 
 def _encoded_split(split: Split, rounds_done: int = 0, order: int = 0) -> list[int]:
@@ -61,10 +43,10 @@ def _inputs(operands: Sequence[Tensor], label: Tensor | None, stand_in: Tensor) 
 def results(mode: Mode, call: RowCall) -> list[Tensor]:
     """The arguments must have been checked: Paddle crashes on bad ones."""
     result = _in_dynamic_mode(call) if mode is DYNAMIC else _in_graph(mode, call)
-    if call.label is None or not call.options.with_entropy:
+    if call.label is None or not call.options.return_entropy:
         return [result]
     # The entropy follows the labels' log-probabilities.
-    axis, dtype = call.options.axis, call.options.dtype
+    axis, dtype = call.axis, call.dtype
     if call.label.shape[axis] == 0:
         return [paddle.zeros_like(call.label, dtype), result]
     if mode is DYNAMIC and dtype not in HALVES:
@@ -88,60 +70,57 @@ def _in_dynamic_mode(call: RowCall) -> Tensor:
     operands = [x if each else x.detach() for x, each in zip(call.operands, wanted, strict=True)]
     stand_in = operands[0].detach()
     inputs, options = _inputs(operands, call.label, stand_in), _encoded(call, wanted)
-    if not any(wanted) and not call.options.split:
+    if not any(wanted) and not call.split:
         return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
     inputs.append(paddle.empty([0], "float64", device=stand_in.place))  # for the summaries
-    if call.options.split:
-        return _of_split_rows(call.function, call.options.split, inputs, options)
+    if call.split:
+        return _of_split_rows(call, call.split, inputs, options)
     return higher_orders.run_refusing_third(_DYNAMIC, inputs, (options, []))
 
 
 def _run_rounds(
-    split: Split,
-    inputs: list[Tensor],
-    options: list[int],
-    most: int,
-    incoming: Tensor | None = None,
+    call: RowCall, split: Split, inputs: list[Tensor], options: list[int], g: Tensor | None = None
 ) -> None:
     """Until the summaries, the last of `inputs`, hold all that the rows need of the other ranks.
 
-    Asking a GPU whether any row needs another round would mean waiting, so it runs the `most`.
+    Asking a GPU whether any row needs another round would mean waiting, so it runs them all.
     """
-    of_all_ranks, order = inputs[0], int(incoming is not None)
-    g = inputs[0] if incoming is None else incoming.detach()
+    of_all_ranks, most = inputs[0], OF_LOGITS[call.function].most_rounds
+    incoming, order = (inputs[0], 0) if g is None else (g, 1)
     for done in range(most + 1):
         (parts,) = private.run_operator(
-            _PARTS, *inputs, g, of_all_ranks, options, _encoded_split(split, done, order)
+            _PARTS, *inputs, incoming, of_all_ranks, options, _encoded_split(split, done, order)
         )
         if done == most or (split.ranks.are_on_host and not parts.numpy()[:, 0].any()):
             return
         of_all_ranks = split.ranks.gathered(parts)
 
 
-def _of_split_rows(function: str, split: Split, inputs: list[Tensor], options: list[int]) -> Tensor:
-    held = [[x.detach() for x in inputs]]
-    _run_rounds(split, held[0], options, _MOST_ROUNDS[function])
-    (result,) = private.run_operator(_DYNAMIC, *inputs, options, _encoded_split(split))
-    if function != "log_softmax" or result.stop_gradient:
-        return result
+def _of_split_rows(call: RowCall, split: Split, inputs: list[Tensor], options: list[int]) -> Tensor:
+    x, held = inputs[0], [[each.detach() for each in inputs]]
+    _run_rounds(call, split, held[0], options)
+    if call.reduces or x.stop_gradient:
+        return private.run_operator(_DYNAMIC, *inputs, options, _encoded_split(split))[0]
 
-    def sum_over_ranks(incoming: Tensor | None) -> None:
+    def gradient_of(g: Tensor) -> Tensor:
+        """log_softmax's gradient needs the sum of `g` over all ranks."""
+        if not g.stop_gradient:
+            raise NotImplementedError(NO_SECOND_DERIVATIVES)
+        if not held:
+            raise RuntimeError("a second backward pass needs retain_graph=True in the first")
         # A hook lives as long as the loss does, which may be kept for a log.
-        if held:
-            kept = held.pop() if is_last_backward() else held[0]
-            with without_autocast():
-                g = (
-                    paddle.zeros(shape, dtype, device=kept[0].place)
-                    if incoming is None
-                    else incoming
-                )
-                split.ranks.begin_backward(function, split.call_number)
-                _run_rounds(split, kept, options, _MOST_ROUNDS[function], g)
+        kept = held.pop() if is_last_backward() else held[0]
+        if kept[0].inplace_version != version:
+            raise RuntimeError("the logits have been changed by an inplace operation")
+        split.ranks.begin_backward(call.function, split.call_number)
+        _run_rounds(call, split, kept, options, g)
+        last = _encoded_split(split, _AFTER_LAST_ROUND)
+        return private.run_operator(_PARTS, *kept, g, g, options, last)[0]
 
-    shape, dtype = result.shape, result.dtype
-    add_hook(result, sum_over_ranks)
+    version = held[0][0].inplace_version
+    (value,) = private.run_operator(_DYNAMIC, *held[0], options, _encoded_split(split))
     # The caller's own hooks, which may change the gradient, must come before ours.
-    return view_of(result)
+    return view_of(own_gradient.in_place_of(view_of(x), value, gradient_of))
 
 
 def _in_graph(mode: Mode, call: RowCall) -> Tensor:

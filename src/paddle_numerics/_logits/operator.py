@@ -8,16 +8,16 @@ from paddle import Tensor
 
 from .._compat.autocast import without_autocast
 from .._compat.convert import cast, narrow
-from .._compat.dtypes import FLOATS, HALVES, INTEGERS, dtype_of
+from .._compat.dtypes import FLOATS, INTEGERS, dtype_of
 from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.saving import watch_saves
-from .._compat.shapes import with_axis
 from .._core import backend, shards
 from .._core.operands import checked, is_tensor
 from .._declarations import OF_LOGITS
 from . import arguments, native, split_by_group, split_by_mesh
 from .call import RowCall
+from .options import integer
 from .ranks import Ranks
 
 
@@ -34,79 +34,25 @@ def _without_axis(mode: Mode, x: Tensor, axis: int) -> Tensor:
 class RowOperator:
     """`portable` takes the mode and the call.
 
-    On either path the results keep the class axis, as a graph fails on a 0-D gradient, and the
-    rules for sharding need it.
+    On either path the results keep the class axis, as a graph fails on a 0-D gradient.
     """
 
     def __init__(self, name: str, portable: Callable[[Mode, RowCall], list[Tensor]]) -> None:
-        self._name = name
-        self._parameters = OF_LOGITS[name].parameters
-        self._portable = portable
+        self._name, self._portable = name, portable
+        self._takes_0d = not OF_LOGITS[name].reduces
 
-    def reduce(
-        self,
-        operands: tuple[Any, ...],
-        keepdim: Any,
-        *,
-        group: Any,
-        weight: Any = 0.5,
-        **given: Any,
-    ) -> Tensor:
+    def __call__(self, *given: Any, axis: Any, group: Any, **keywords: Any) -> list[Tensor]:
+        """`given` has the logits, and then any labels."""
         mode = current_mode()
         ranks = split_by_group.ranks_of(mode, self._name, group)
         with without_autocast():
             with split_by_group.refusing_together(self._name, ranks):
-                keepdim = arguments.flag(self._name, "keepdim", keepdim)
-                call = self._checked(mode, operands, weight=arguments.weight(weight), **given)
-            return self._results(mode, call._replace(keepdim=keepdim), ranks)[0]
-
-    def map(self, x: Any, *, group: Any, axis: Any, **given: Any) -> Tensor:
-        mode = current_mode()
-        ranks = split_by_group.ranks_of(mode, self._name, group)
-        with without_autocast():
-            with split_by_group.refusing_together(self._name, ranks):
-                is_0d = is_tensor(x) and x.ndim == 0
-                if is_0d and arguments.integer(self._name, "axis", axis) in (0, -1):
-                    (x,) = checked(mode, self._name, {"x": x}, FLOATS + INTEGERS).values()
-                    x = _rearranged(mode, x, lambda x: x.unsqueeze(0))
-                call = self._checked(mode, (x,), axis=axis, **given)
-            (result,) = self._results(mode, call, ranks)
-            return _without_axis(mode, result, 0) if is_0d else result
-
-    def pick(
-        self,
-        x: Any,
-        label: Any,
-        *,
-        group: Any,
-        ignore_index: Any,
-        return_entropy: Any,
-        **given: Any,
-    ) -> list[Tensor]:
-        mode = current_mode()
-        ranks = split_by_group.ranks_of(mode, self._name, group)
-        with without_autocast():
-            with split_by_group.refusing_together(self._name, ranks):
-                call = self._checked(
-                    mode,
-                    (x,),
-                    ignore_index=arguments.integer(self._name, "ignore_index", ignore_index),
-                    with_entropy=arguments.flag(self._name, "return_entropy", return_entropy),
-                    **given,
-                )
-                (x,), options = call.operands, call.options
-                label = arguments.label(mode, x, label, options.axis)
-            if given["dtype"] is None and options.dtype in HALVES:
-                options = options._replace(dtype="float32")
-            has_axis = label.ndim == x.ndim
-            label = shards.with_memory(label)
-            label = label if has_axis else with_axis(label, options.axis)
-            call = call._replace(options=options, label=label, keepdim=has_axis)
-            return self._results(mode, call, ranks)
-
-    def _checked(self, mode: Mode, operands: tuple[Any, ...], **given: Any) -> RowCall:
-        named = dict(zip(self._parameters, operands, strict=True))
-        return arguments.call(mode, self._name, named, **given)
+                is_0d = self._takes_0d and is_tensor(given[0]) and given[0].ndim == 0
+                if is_0d and integer(self._name, "axis", axis) in (0, -1):
+                    (x,) = checked(mode, self._name, {"x": given[0]}, FLOATS + INTEGERS).values()
+                    given = (_rearranged(mode, x, lambda x: x.unsqueeze(0)),)
+                call = arguments.call_of(mode, self._name, given, axis=axis, **keywords)
+            return self._results(mode, call._replace(keepdim=False) if is_0d else call, ranks)
 
     def _results(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
         if not ranks and shards.any_is_distributed(call.tensors):
@@ -119,7 +65,7 @@ class RowOperator:
         else:
             results = self._of_whole_rows(mode, call)
         return [
-            x if keeps else _without_axis(mode, x, call.options.axis)
+            x if keeps else _without_axis(mode, x, call.axis)
             for x, keeps in zip(results, call.keeps_axis, strict=True)
         ]
 
@@ -128,13 +74,13 @@ class RowOperator:
             watch_saves()
         call = arguments.promoted(mode, call)
         x, label = call.operands[0], call.label
-        classes = min((each.shape[call.options.axis] for each in call.operands), key=abs)
+        classes = min((each.shape[call.axis] for each in call.operands), key=abs)
         # Elsewhere, finding out about the labels would mean waiting.
         is_at_hand = mode is DYNAMIC and label is not None
         labels = label.numpy() if is_at_hand and label.place.is_cpu_place() else None  # type: ignore[union-attr]
         arguments.check_classes(call, classes, labels)
         if classes == 0:
-            return [cast(mode, x, call.options.dtype).clone()]
+            return [cast(mode, x, call.dtype).clone()]
         return self._on_path(mode, call, backend.is_native_for(mode, call.operands))
 
     def _on_path(self, mode: Mode, call: RowCall, is_native: bool) -> list[Tensor]:

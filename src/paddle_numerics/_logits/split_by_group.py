@@ -107,11 +107,10 @@ def _agree(
 def _what_must_agree(call: RowCall) -> dict[str, Any]:
     def but_for_classes(x: Tensor) -> list[int | str]:
         shape: list[int | str] = list(x.shape)
-        shape[call.options.axis] = "classes"
+        shape[call.axis] = "classes"
         return shape
 
-    options = call.options._asdict()
-    del options["split"]
+    options = {"axis": call.axis, "dtype": call.dtype, **call.options._asdict()}
     return {
         "the function": call.function,
         **{f"'{name}'": value for name, value in options.items()},
@@ -165,7 +164,7 @@ def _from_their_owners(picked: Tensor, ranks: Ranks) -> Tensor:
 def results(
     call: RowCall, ranks: Ranks, on_path: Callable[[Mode, RowCall, bool], list[Tensor]]
 ) -> list[Tensor]:
-    function, axis = call.function, call.options.axis
+    function, axis = call.function, call.axis
     with _telling_of_errors(function, ranks):
         if shards.any_is_distributed(call.tensors):
             raise TypeError(
@@ -184,17 +183,18 @@ def results(
             "classes, and must be the same on every rank"
         )
     split = Split(ranks, tuple(lengths), number, {})
-    arguments.check_classes(call, split.all_classes, np.array([lowest[0], highest[0]]))
+    extremes = None if of_labels is None else np.array([lowest[0], highest[0]])
+    arguments.check_classes(call, split.all_classes, extremes)
     if split.all_classes == 0:
-        return [cast(DYNAMIC, call.operands[0], call.options.dtype).clone()]
+        return [cast(DYNAMIC, call.operands[0], call.dtype).clone()]
 
     operands = _refusing_second(
         [each if DYNAMIC.records(each) else each.detach() for each in call.operands]
     )
     if length == 0:
         operands = [_with_a_masked_class(each, axis) for each in operands]
-    call = call._replace(operands=operands, options=call.options._replace(split=split))
-    first, *rest = on_path(DYNAMIC, call, all(are_native))
-    if function == "log_softmax" and length == 0:
+    call = call._replace(operands=operands, split=split)
+    first, *rest = on_path(DYNAMIC, call, backend.is_native_together(are_native))
+    if not call.reduces and length == 0:
         first = narrow(first_along(widen(first), axis, 0), dtype_of(first))
     return [first if of_labels is None else _from_their_owners(first, ranks), *rest]

@@ -14,14 +14,14 @@ from .ranks import AlongMesh, Ranks, read
 def results(
     call: RowCall, compute: Callable[[RowCall, Ranks | None], list[Tensor]]
 ) -> list[Tensor]:
-    axis, label = call.options.axis, call.label
+    axis, label = call.axis, call.label
     shape = list(paddle.broadcast_shape(call.operands[0].shape, call.operands[-1].shape))
     sharding = Sharding(call.function, call.tensors, shape)
     mesh, cuts = sharding.mesh, sharding.cuts
     of_rows: Cuts = [None if cut == axis else cut for cut in cuts]
-    layouts = _layouts_of_results(call, cuts if call.function == "log_softmax" else of_rows, shape)
+    layouts = _layouts_of_results(call, cuts if not call.reduces else of_rows, shape)
     if not sharding.has_this_rank:
-        return [sharding.stand_in(*each, call.options.dtype) for each in layouts]
+        return [sharding.stand_in(*each, call.dtype) for each in layouts]
 
     are_classes_shared = axis in cuts and mesh.shape[cuts.index(axis)] > 1
     if label is not None and (are_classes_shared or label.place.is_cpu_place()):
@@ -43,9 +43,9 @@ def _layouts_of_results(
     call: RowCall, cuts: Cuts, shape: list[int]
 ) -> list[tuple[Cuts, list[int]]]:
     """The cuts and the shape of each. The given ones are those of a tensor with the class axis."""
-    axis = call.options.axis
+    axis = call.axis
     before, (classes, *after) = shape[:axis], shape[axis:]
-    if call.function != "log_softmax":
+    if call.reduces:
         classes = 1 if call.label is None else call.label.shape[axis]
     without_axis = [cut + 1 if cut is not None and cut < axis else cut for cut in cuts]
     return [

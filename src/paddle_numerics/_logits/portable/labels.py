@@ -16,9 +16,9 @@ from .row_form import classes_last
 def results(mode: Mode, call: RowCall) -> list[Tensor]:
     assert call.label is not None
     (x,), options, label = call.operands, call.options, call.label.astype("int64")
-    axis = options.axis
+    axis = call.axis
     # Otherwise two gradients would each be rounded to a half type before they are added.
-    if options.with_entropy or options.split:
+    if options.return_entropy or call.split:
         x = widen(x)
 
     def whole(value: int) -> Tensor:
@@ -26,26 +26,27 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
 
     classes = whole(x.shape[axis]) if x.shape[axis] >= 0 else paddle.shape(x)[axis].astype("int64")
     counts = label != whole(options.ignore_index)
-    if options.split:
-        label = label - whole(options.split.first_class)
+    if call.split:
+        label = label - whole(call.split.first_class)
     is_a_class = (label >= whole(0)) & (label < classes) & counts
     is_elsewhere = unless(counts, is_a_class)
     places = classes_last(paddle.where(is_a_class, label, paddle.zeros_like(label)), axis)
 
-    wide = options._replace(dtype="float64" if options.dtype == "float64" else "float32")
+    call = call._replace(operands=[x])
+    wide = call._replace(dtype="float64" if call.dtype == "float64" else "float32")
     if label.shape[axis] == 0:
-        picked = first_along(Entropy.apply(mode, [x], wide), axis, 0)  # for its history
+        picked = first_along(Entropy.apply(mode, wide), axis, 0)  # for its history
     elif mode is DYNAMIC:
-        picked = (AtOwnLabels if options.split else LogSoftmax).apply(mode, [x], wide, places)
+        picked = (AtOwnLabels if call.split else LogSoftmax).apply(mode, wide, places)
     else:
-        whole_rows = classes_last(widen(LogSoftmax.apply(mode, [x], wide)), axis)
+        whole_rows = classes_last(widen(LogSoftmax.apply(mode, wide)), axis)
         picked = classes_last(paddle.take_along_axis(whole_rows, places, -1, broadcast=False), axis)
-    if options.split:
+    if call.split:
         # The caller has checked the labels, and takes the value for another rank's from that rank.
-        zeros = AtOtherLabels.apply(mode, [x], wide) * paddle.ones_like(picked)
+        zeros = AtOtherLabels.apply(mode, wide) * paddle.ones_like(picked)
         otherwise = where(is_elsewhere, zeros, 0.0)
     else:
         otherwise = infinities(picked, is_elsewhere, is_elsewhere)
     picked = where(is_a_class, picked, otherwise)
-    entropy = [Entropy.apply(mode, [x], options)] if options.with_entropy else []
-    return [with_zeros_if_none_arrives(narrow(picked, options.dtype)), *entropy]
+    entropy = [Entropy.apply(mode, call)] if options.return_entropy else []
+    return [with_zeros_if_none_arrives(narrow(picked, call.dtype)), *entropy]

@@ -21,18 +21,19 @@ from ..._core.primitives import (
     reciprocal,
     where,
 )
-from ..call import RowOptions
+from ..call import RowCall
+from ..options import RowOptions
 from .reductions import OverClasses, any_of, local_total, total
 from .row_form import RowForm, change_of, each_class, zero_with_one_derivative
 from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
 
-class _OneSoftmax(RowForm):
+class OneSoftmax(RowForm):
     """The sum of the weights is kept as 1 + rest, so that a nearly one-hot row loses nothing."""
 
-    def __init__(self, options: RowOptions, classes: OverClasses, x: Tensor) -> None:
-        super().__init__(options, classes)
-        (softmax,) = Softmax.of_each(classes, options.temperature, x)
+    def __init__(self, call: RowCall, classes: OverClasses, x: Tensor) -> None:
+        super().__init__(call, classes)
+        (softmax,) = Softmax.of_each(classes, call.options.temperature, x)
         self._softmax, self.undefined, one = softmax, softmax.undefined, number(x, 1.0)
         highest_classes, others = classes.reduce(
             "sums",
@@ -49,13 +50,13 @@ class _OneSoftmax(RowForm):
         return self._softmax.weights(number(self._softmax.top, HEADROOM))
 
 
-class LogSoftmax(_OneSoftmax):
+class LogSoftmax(OneSoftmax):
     """Its result is a whole row, so it has gradients of its own in place of slopes."""
 
     SUMMING: ClassVar[str | None] = "log_softmax"
 
-    def __init__(self, options: RowOptions, classes: OverClasses, x: Tensor) -> None:
-        super().__init__(options, classes, x)
+    def __init__(self, call: RowCall, classes: OverClasses, x: Tensor) -> None:
+        super().__init__(call, classes, x)
 
         def without_headroom() -> Tensor:
             wide = self._softmax.extended()
@@ -77,7 +78,7 @@ class LogSoftmax(_OneSoftmax):
         return (half + half) - self._log_sum
 
     def slope(self, index: int) -> Tensor:
-        """Of the log-sum."""
+        """The derivative of the log-sum, which is the softmax."""
         return self._weights() * (self._unit * self._share)
 
     def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
@@ -97,9 +98,9 @@ class LogSoftmax(_OneSoftmax):
         )
         at_highest = (incoming * self._rest - at_others) * self._share
         result = where(lone, at_highest, incoming - self.slope(0) * at_all)
-        spoilt = self.undefined & has_arrived
+        gets_nan = self.undefined & has_arrived
         return where(each_class(self.undefined, result), 0.0, self._divided(result)) + infinities(
-            result, spoilt, spoilt
+            result, gets_nan, gets_nan
         )
 
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
@@ -116,8 +117,8 @@ class LogSoftmax(_OneSoftmax):
         zero = narrowed(self._divided(relative) - extended(zero_with_one_derivative(mean)), x)
         # A masked class keeps its own gradient, and its result is -inf already.
         masked = self._divided(where(point < number(x, -format_of(x).max), x, 0.0))
-        spoiling = self._spoiling(x)
-        return zero + masked + spoiling + local_total(spoiling)
+        nan_gradients = self._nan_gradients(x)
+        return zero + masked + nan_gradients + local_total(nan_gradients)
 
 
 class AtOwnLabels(LogSoftmax):
@@ -126,7 +127,7 @@ class AtOwnLabels(LogSoftmax):
     SUMMING = None
 
 
-class AtOtherLabels(_OneSoftmax):
+class AtOtherLabels(OneSoftmax):
     """For split classes: 0, with the gradient that is due to a label on another rank."""
 
     def _value(self) -> Tensor:
@@ -140,7 +141,9 @@ class AtOtherLabels(_OneSoftmax):
 
 
 def log_softmax_with_history(options: RowOptions, x: Tensor) -> Tensor:
-    return LogSoftmax.apply(DYNAMIC, [x], RowOptions(-1, dtype_of(x), options.temperature))
+    return LogSoftmax.apply(
+        DYNAMIC, RowCall("log_softmax", [x], dtype_of(x), -1, dtype_of(x), options)
+    )
 
 
 def softmax_with_history(options: RowOptions, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -158,7 +161,7 @@ def deviations_with_history(probabilities: Tensor, terms: Tensor) -> Tensor:
     return probabilities * (relative - local_total(probabilities * relative))
 
 
-class Entropy(_OneSoftmax):
+class Entropy(OneSoftmax):
     def _weights_and_logits(self) -> tuple[Tensor, Tensor]:
         weights = self._weights()
         half = where(is_nonzero(weights), self._softmax.half_logits(), 0.0)
@@ -166,7 +169,7 @@ class Entropy(_OneSoftmax):
 
     @functools.cached_property
     def _mean(self) -> Tensor:
-        """Of the logits, relative to the highest."""
+        """The mean logit under the softmax, less the highest logit."""
         terms = total(lambda: paddle.multiply(*self._weights_and_logits()))
         return self._classes.reduce("mean logit", terms)[0] * (self._unit * self._share)
 

@@ -1,8 +1,8 @@
-"""How a function of rows gets its derivatives: as an elementwise one does in ../form.py."""
+"""How a function of rows gets its derivatives: as in _elementwise/portable/form.py."""
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import ClassVar
 
 import paddle
@@ -25,7 +25,7 @@ from ..._core.primitives import (
     plus_zero,
     where,
 )
-from ..call import RowCall, RowOptions
+from ..call import RowCall
 from .pieces import InPieces, SplitInPieces, picked
 from .reductions import OverClasses, local_total
 
@@ -78,10 +78,10 @@ class RowForm(abc.ABC):
     # The name of the function, if its gradient sums what arrives on all ranks.
     SUMMING: ClassVar[str | None] = None
     undefined: Tensor  # the rows that hold NaN or +inf, or only -inf
-    flat: Tensor | None = None  # the rows whose value is infinite, once that has been computed
+    infinite: Tensor | None = None  # the rows whose value is infinite, once that has been computed
 
-    def __init__(self, options: RowOptions, classes: OverClasses, *_operands: Tensor) -> None:
-        self._options, self._classes = options, classes
+    def __init__(self, call: RowCall, classes: OverClasses, *_operands: Tensor) -> None:
+        self._call, self._options, self._classes = call, call.options, classes
 
     @abc.abstractmethod
     def _value(self) -> Tensor:
@@ -89,11 +89,11 @@ class RowForm(abc.ABC):
 
     @abc.abstractmethod
     def slope(self, index: int) -> Tensor:
-        """Toward the logits over the temperature, as is the next."""
+        """The derivative with respect to an operand over the temperature."""
 
     @abc.abstractmethod
     def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
-        """In dynamic mode: anything that has the slope's derivatives."""
+        """In dynamic mode: any tensor whose derivatives are those of `slope`."""
 
     @staticmethod
     def collapse(x: Tensor) -> Tensor:
@@ -103,29 +103,30 @@ class RowForm(abc.ABC):
 
     @classmethod
     def results(cls, mode: Mode, call: RowCall) -> list[Tensor]:
-        return [cls.apply(mode, call.operands, call.options)]
+        return [cls.apply(mode, call)]
 
     @classmethod
     def apply(
         cls,
         mode: Mode,
-        operands: Sequence[Tensor],
-        options: RowOptions,
+        call: RowCall,
         places: Tensor | None = None,
     ) -> Tensor:
         """The value, with the class axis kept. Dynamic mode can take it at `places` alone."""
-        if options.dtype == "float64" or not 2**-20 <= options.temperature <= 2**20:
+        operands = call.operands
+        # float32 cannot hold every temperature, or every logit over one.
+        if call.dtype == "float64" or not 2**-20 <= call.options.temperature <= 2**20:
             operands = [cast(mode, x, "float64") for x in operands]
         arrange, at = (
-            functools.partial(classes_last, axis=options.axis),
-            functools.partial(cls, options),
+            functools.partial(classes_last, axis=call.axis),
+            functools.partial(cls, call),
         )
         if mode is DYNAMIC:
             in_pieces: Callable[..., InPieces] = InPieces
-            if options.split:
+            if call.split:
                 wanted = [i for i, x in enumerate(operands) if mode.records(x)]
                 in_pieces = functools.partial(
-                    SplitInPieces, split=options.split, wanted=wanted, summing=cls.SUMMING
+                    SplitInPieces, split=call.split, wanted=wanted, summing=cls.SUMMING
                 )
             return own_gradient.apply(
                 functools.partial(in_pieces, at, places),
@@ -133,14 +134,12 @@ class RowForm(abc.ABC):
                 arrange=arrange,
                 collapse=cls.collapse,
                 gather=None if places is None else functools.partial(picked, places=places),
-                dtype=options.dtype,
+                dtype=call.dtype,
             )
         tensors = [arrange(widen(x)) for x in operands]
         tensors[1:] = [_with_classes_of(tensors[0], q) for q in tensors[1:]]
         form = functools.partial(cls._in_graph, mode, at)
-        return narrow(
-            arrange(elementwise(mode, form, *tensors, collapse=cls.collapse)), options.dtype
-        )
+        return narrow(arrange(elementwise(mode, form, *tensors, collapse=cls.collapse)), call.dtype)
 
     def _divided(self, x: Tensor) -> Tensor:
         return divided(x, self._options.temperature)
@@ -156,15 +155,15 @@ class RowForm(abc.ABC):
         return where(each_class(self.undefined, value), 0.0, value) - not_a_number
 
     def _is_irregular(self) -> Tensor:
-        return self.undefined if self.flat is None else self.undefined | self.flat
+        return self.undefined if self.infinite is None else self.undefined | self.infinite
 
     def _regular_slope(self, index: int) -> Tensor:
         slope = self._divided(self.slope(index))
         return where(each_class(self._is_irregular(), slope), 0.0, slope)
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
-        spoilt = self.undefined & is_nonzero(incoming)
-        return self._regular_slope(index) * (incoming + infinities(incoming, spoilt, spoilt))
+        gets_nan = self.undefined & is_nonzero(incoming)
+        return self._regular_slope(index) * (incoming + infinities(incoming, gets_nan, gets_nan))
 
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
         irregular = each_class(self._is_irregular(), operands[0])
@@ -177,9 +176,9 @@ class RowForm(abc.ABC):
     def _tangent(self, index: int, x: Tensor, point: Tensor) -> Tensor:
         """In a graph: zeros, with the gradient of the value toward `x`."""
         zero = local_total(change_of(x, point) * self._regular_slope(index))
-        return zero_with_one_derivative(zero) + local_total(self._spoiling(x))
+        return zero_with_one_derivative(zero) + local_total(self._nan_gradients(x))
 
-    def _spoiling(self, x: Tensor) -> Tensor:
+    def _nan_gradients(self, x: Tensor) -> Tensor:
         """In a graph: zeros, but in undefined rows, where any gradient but 0 comes back as NaN."""
         undefined = each_class(self.undefined, x)
         return amplified(where(undefined, x, 0.0) * number(x, 0.0), undefined)

@@ -63,7 +63,7 @@ class Softmax:
         return self.logits >= self.top
 
     def half_gaps(self) -> Tensor:
-        """Below the highest. The whole difference of two finite logits may overflow."""
+        """Half of each logit less the highest. The whole difference may overflow."""
         half = number(self.top, 0.5)
         return self.logits * half - self.top * half
 
@@ -78,7 +78,7 @@ class Softmax:
 
     @once_in_a_graph
     def root(self, headroom: Tensor) -> Tensor:
-        """Of each weight: a product with it may matter where the weight itself would underflow."""
+        """The square root of each weight. It may matter where the weight would underflow."""
         return _exp_or_zero(self.half_logits() + headroom * number(headroom, 0.5))
 
     @once_in_a_graph

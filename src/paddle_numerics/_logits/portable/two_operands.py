@@ -22,7 +22,7 @@ from ..._core.primitives import (
     unless,
     where,
 )
-from ..call import RowOptions
+from ..call import RowCall
 from .one_operand import deviations_with_history, softmax_with_history
 from .reductions import OverClasses, any_of, highest, total
 from .row_form import RowForm, divided_if_small, each_class
@@ -46,9 +46,9 @@ def _quarter_difference(q: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
 class _Comparison(RowForm):
     """log Q - log P = u - c, where u is a class's difference of logits less the pivot's."""
 
-    def __init__(self, options: RowOptions, classes: OverClasses, p: Tensor, q: Tensor) -> None:
-        super().__init__(options, classes)
-        temperature = options.temperature
+    def __init__(self, call: RowCall, classes: OverClasses, p: Tensor, q: Tensor) -> None:
+        super().__init__(call, classes)
+        temperature = call.options.temperature
         self._p, self._q = Softmax.of_each(classes, temperature, p, q)
         self.undefined = self._p.undefined | self._q.undefined
         (self._q_at_highest,) = classes.reduce(
@@ -78,7 +78,7 @@ class _Comparison(RowForm):
         return self._p.is_negligible()
 
     def _headroom_for(self, stage: str, pivot: Tensor) -> Tensor:
-        """None for a row in which a product with u would then overflow."""
+        """HEADROOM; or 0 for a row in which a weight times u would then overflow."""
         (spread,) = self._classes.reduce(stage, highest(lambda: self._quarter_u(pivot).abs()))
         limit = number(spread, 1e18 * min(self._options.temperature, 1))
         return where(spread < limit, HEADROOM, paddle.zeros_like(spread))
@@ -88,7 +88,7 @@ class _Comparison(RowForm):
 
     @once_in_a_graph
     def _quarter_u(self, pivot: Tensor) -> Tensor:
-        """Not yet over the temperature, and 0 where the weight of p is negligible."""
+        """u / 4, not yet divided by the temperature. It is 0 where p's weight is negligible."""
         rounded, error = _quarter_difference(self._q.logits, self._p.logits)
         at_pivot, error_at_pivot = _quarter_difference(pivot, self._p.top)
         rounded = rounded - at_pivot
@@ -108,7 +108,7 @@ class _Comparison(RowForm):
 
     @once_in_a_graph
     def _difference(self, c: Tensor, ratio: Tensor) -> Tensor:
-        """The weights of p times expm1(u - c). Those of q times `ratio` are the same plus them."""
+        """Q - P, before normalising. It is written with expm1, so that it does not cancel."""
         near, d = self._near(c)
         d = d + expm1mx_series(d, 1)
         weights = self._p.weights(self._headroom)
@@ -142,12 +142,14 @@ class Kl(_Comparison):
             any_of(lambda: paddle.isinf(self._q.logits) & paddle.isfinite(self._p.logits)),
         )
         value = terms.abs() / (self._sum * scale) * number(scale, 4.0)
-        self.flat = q_masks_more | paddle.isinf(value)
-        if (layout := FORMATS[self._options.dtype]) != format_of(value):
+        self.infinite = q_masks_more | paddle.isinf(value)
+        if (layout := FORMATS[self._call.dtype]) != format_of(value):
             # Half a step beyond the largest number.
             limit = layout.max + 2.0 ** (-layout.min_exponent - layout.fraction_bits)
-            self.flat = self.flat | (value >= number(value, limit))
-        return where(self.flat, infinities(value, self.flat, paddle.zeros_like(self.flat)), value)
+            self.infinite = self.infinite | (value >= number(value, limit))
+        return where(
+            self.infinite, infinities(value, self.infinite, paddle.zeros_like(self.infinite)), value
+        )
 
     def slope(self, index: int) -> Tensor:
         if index == 1:
@@ -178,12 +180,12 @@ class Kl(_Comparison):
 
 
 class Js(_Comparison):
-    def __init__(self, options: RowOptions, classes: OverClasses, p: Tensor, q: Tensor) -> None:
-        super().__init__(options, classes, p, q)
-        self._shares = options.weight, 1 - options.weight
+    def __init__(self, call: RowCall, classes: OverClasses, p: Tensor, q: Tensor) -> None:
+        super().__init__(call, classes, p, q)
+        self._shares = call.options.weight, 1 - call.options.weight
 
     def _weights_of(self, index: int) -> Tensor:
-        """On the scale of those of p."""
+        """The weights of one operand, on the scale of those of p."""
         if index == 0:
             return self._p.weights(self._headroom)
         return self._q.weights(self._headroom) * self._ratio
@@ -206,7 +208,7 @@ class Js(_Comparison):
         )
 
     def _log_of(self, ratio: Tensor, excess: Tensor) -> Tensor:
-        """Of a ratio that is 1 + excess. It is finite at 0."""
+        """The logarithm of a ratio that is 1 + excess. It stays finite at 0."""
         near, least = excess.abs() < number(ratio, 0.25), format_of(ratio).min_normal
         small = narrowed(log1p(extended(where(near, excess, 0.0))), ratio)
         return where(near, small, self._log(where(ratio < number(ratio, least), least, ratio)))
