@@ -33,17 +33,17 @@ test-slow: $(call installed,test)
 test-gpu-habits: $(call installed,test)
 	for level in O1 O2 OD; do \
 		$(PYTEST) --gpu-habits $$level -k "portable-cpu and not (-ast or -sot)" $(ARGS) \
-			tests/elementwise/test_{values,gradients}.py tests/logits/test_{values,log_prob}.py; \
+			tests/elementwise/test_{values,gradients}.py tests/logits/test_{values,log_prob,losses}.py; \
 	done
 
 # Values and gradients again: with the flag that the images for Ascend and MLU set, and under
 # to_static as a GPU runs it by default.
 test-user-settings: $(call installed,test)
 	FLAGS_use_stride_kernel=0 $(PYTEST) -k "not (-ast or -sot or -static)" $(ARGS) \
-		tests/elementwise/test_{values,gradients,operands}.py tests/logits/test_{values,log_prob,pieces}.py
+		tests/elementwise/test_{values,gradients,operands}.py tests/logits/test_{values,log_prob,losses,row_mask,pieces}.py
 	$(PYTEST) --cinn -m "" -k "(ast and not (float16 or float64)) or test_to_static" $(ARGS) \
 		tests/elementwise/test_{values,gradients,known_faults}.py \
-		tests/logits/test_{values,options,log_prob}.py tests/training/test_to_static.py
+		tests/logits/test_{values,options,log_prob,losses}.py tests/training/test_to_static.py
 
 test-peers: $(call installed,bench)
 	$(call release,pn_simulated_cuda)

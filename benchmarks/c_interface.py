@@ -66,6 +66,7 @@ class _RowsCall(ctypes.Structure):
         *((name, getattr(ctypes, f"c_{kind.removesuffix('_t')}")) for kind, name, _ in _OPTIONS),
         ("inputs", _Typed * 5),
         ("labels", _Typed),
+        ("row_mask", _Typed),
         ("outputs", _Typed * 3),
         ("summaries", ctypes.c_void_p),
         ("split", Split),
@@ -106,6 +107,7 @@ class Library:
         outputs: Sequence[Memory | None],
         *,
         labels: Memory | None = None,
+        row_mask: Memory | None = None,
         summaries: Memory | None = None,
         **options: Any,
     ) -> Callable[[int], None]:
@@ -118,11 +120,17 @@ class Library:
             result_dtype=_typed(result).dtype,
             inputs=(_Typed * 5)(*map(_typed, inputs)),
             labels=_typed(labels),
+            row_mask=_typed(row_mask),
             outputs=(_Typed * 3)(*map(_typed, outputs)),
             summaries=summaries.address if summaries else None,
-            **{"axis": -1} | {name: ast.literal_eval(each) for _, name, each in _OPTIONS} | options,
+            **{"axis": -1}
+            | {name: ast.literal_eval(each) for _, name, each in _OPTIONS}
+            | options
+            | {"has_row_mask": row_mask is not None},
         )
-        return self._bound("_rows", [ctypes.byref(call)], (inputs, outputs, labels, summaries))
+        return self._bound(
+            "_rows", [ctypes.byref(call)], (inputs, outputs, labels, row_mask, summaries)
+        )
 
     def _bound(self, suffix: str, arguments: list[Any], alive: object) -> Callable[[int], None]:
         prepare, run = (self._handle[f"pn_cuda_{each}{suffix}"] for each in ("prepare", "run"))

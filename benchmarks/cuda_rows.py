@@ -19,7 +19,17 @@ import jax.numpy as jnp
 import torch
 
 from .c_interface import SUMMARY_LENGTH, Library
-from .logit_formulas import OPERAND_COUNTS, TEMPERATURE, WITH_LABEL, formulas
+from .logit_formulas import (
+    LOGSUMEXP,
+    OPERAND_COUNTS,
+    SMOOTHED,
+    SMOOTHING,
+    TEMPERATURE,
+    WITH_LABEL,
+    Z_LOSS,
+    formulas,
+    loss_formulas,
+)
 
 OPERATORS = {
     "KL": "kl_from_logits",
@@ -27,6 +37,8 @@ OPERATORS = {
     WITH_LABEL: "log_prob_from_logits",
     "JS": "js_from_logits",
     "log_softmax": "log_softmax",
+    SMOOTHED: "cross_entropy_from_logits",
+    LOGSUMEXP: "logsumexp",
 }
 AIMS = {"KL": 0.8, "entropy": 0.8, WITH_LABEL: 0.8}
 COLUMNS = ("ours", "PyTorch", "compiled", "JAX", "Liger")
@@ -46,10 +58,11 @@ def ours(library: Library, name: str, operands: Tensors, labels: torch.Tensor) -
     bind = functools.partial(
         library.bind_rows,
         OPERATORS[name],
-        labels=memory_of(labels) if has_labels else None,
+        labels=memory_of(labels) if name in (WITH_LABEL, SMOOTHED) else None,
         summaries=memory_of(x.new_empty(rows * SUMMARY_LENGTH, dtype=torch.float64)),
         return_entropy=has_labels,
         temperature=TEMPERATURE,
+        **({"label_smoothing": SMOOTHING, "z_loss": Z_LOSS} if name == SMOOTHED else {}),
     )
     inputs = [memory_of(each) for each in (operands[0], x, torch.ones_like(value))]
     forward = bind(inputs[:2], [memory_of(value)])
@@ -70,9 +83,16 @@ def in_torch(function: Callable[..., torch.Tensor], operands: Tensors) -> Work:
     return lambda: torch.autograd.grad(function(*fixed, leaf), leaf, g)[0]
 
 
+def formula_of(name: str, m: Any, special: Any, at_labels: Callable[[Any], Any]) -> Any:
+    """`m` is a library, and `special` is its module that has log_softmax and logsumexp."""
+    if loss := loss_formulas(special.logsumexp, lambda x, _: at_labels(x)).get(name):
+        return lambda x: loss(x / TEMPERATURE, None)
+    return formulas(m, special.log_softmax, at_labels)[name]
+
+
 def torch_formula(name: str, labels: torch.Tensor) -> Callable[..., torch.Tensor]:
     """In float32, as a half type's would be no loss to train with."""
-    formula = formulas(torch, torch.log_softmax, lambda logs: logs.gather(-1, labels)[:, 0])[name]
+    formula = formula_of(name, torch, torch, lambda logs: logs.gather(-1, labels)[:, 0])
 
     def function(*operands: torch.Tensor) -> torch.Tensor:
         result = formula(*(x.float() for x in operands))
@@ -83,9 +103,9 @@ def torch_formula(name: str, labels: torch.Tensor) -> Callable[..., torch.Tensor
 
 def in_jax(name: str, operands: Tensors, labels: torch.Tensor) -> Work:
     places, *arrays = (jnp.from_dlpack(each.clone()) for each in (labels.int(), *operands))
-    formula = formulas(
-        jnp, jax.nn.log_softmax, lambda logs: jnp.take_along_axis(logs, places, -1)[:, 0]
-    )[name]
+    formula = formula_of(
+        name, jnp, jax.nn, lambda logs: jnp.take_along_axis(logs, places, -1)[:, 0]
+    )
 
     def function(*operands: Any) -> Any:
         result = formula(*(x.astype("float32") for x in operands))
@@ -167,10 +187,8 @@ def main() -> None:
         both = [p, p + torch.randn_like(p)]
         for name in OPERATORS:
             if re.search(options.only, title := f"{name} {dtype}"):
-                print(
-                    f"{title:32}{race(library, name, both[: OPERAND_COUNTS[name]], options)}",
-                    flush=True,
-                )
+                shares = race(library, name, both[: OPERAND_COUNTS.get(name, 1)], options)
+                print(f"{title:32}{shares}", flush=True)
 
 
 if __name__ == "__main__":

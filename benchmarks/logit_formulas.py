@@ -7,6 +7,8 @@ from typing import Any
 TEMPERATURE = 0.7
 WITH_LABEL = "label and entropy"
 OPERAND_COUNTS = {"KL": 2, "JS": 2, "entropy": 1, "log_softmax": 1, WITH_LABEL: 1}
+SMOOTHED, SOFT, LOGSUMEXP = "cross entropy", "cross entropy, soft labels", "logsumexp"
+SMOOTHING, Z_LOSS = 0.1, 1e-4
 
 
 def formulas(
@@ -49,4 +51,21 @@ def formulas(
         "JS": js,
         "log_softmax": logs_of,
         WITH_LABEL: label_and_entropy,
+    }
+
+
+def loss_formulas(
+    logsumexp: Callable[[Any, int], Any], at_labels: Callable[[Any, Any], Any]
+) -> dict[str, Callable[[Any, Any], Any]]:
+    """Functions of the logits and a target. Each takes the logsumexp only once."""
+
+    def smoothed(x: Any, at_target: Any, weight: Any = 1) -> Any:
+        total = logsumexp(x, -1)
+        plain, uniform = total * weight - at_target, total - x.mean(-1)
+        return (1 - SMOOTHING) * plain + SMOOTHING * uniform + Z_LOSS * total**2
+
+    return {
+        SMOOTHED: lambda x, labels: smoothed(x, at_labels(x, labels)),
+        SOFT: lambda x, labels: smoothed(x, (x * labels).sum(-1), labels.sum(-1)),
+        LOGSUMEXP: lambda x, _: logsumexp(x, -1),
     }

@@ -37,7 +37,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def publish(page: str, text: str) -> None:
-    start, end = "<!-- figures -->\n", "\n<!-- end of figures -->"
+def publish(page: str, text: str, section: str = "figures") -> None:
+    start, end = f"<!-- {section} -->\n", f"\n<!-- end of {section} -->"
     before, rest = (DOCS / page).read_text().split(start)
     (DOCS / page).write_text(before + start + text + end + rest.split(end)[1])

@@ -11,7 +11,7 @@ from .timing import CORES, Ratio
 # isort: split
 import paddle_numerics as pn
 
-from . import elementwise, logits, report, split_classes
+from . import elementwise, logits, losses, report, split_classes
 from .elementwise import Race
 from .libraries import JAX, OURS, PEERS, STOCK, TORCH
 
@@ -91,13 +91,7 @@ def plot(races: dict[str, list[Race]]) -> None:
     figure.savefig(report.DOCS / "performance.png", dpi=90)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--write", action="store_true", help="update the docs page and its plot")
-    parts = [*RATIOS, *RACES, "ranks"]
-    choice.add_argument("--only", nargs="+", choices=parts, default=parts)
-    options = parser.parse_args()
+def report_on_functions(options: argparse.Namespace) -> None:
     ratios: dict[str, list[Ratio]] = {name: [] for name in HEADINGS}
     with pn.backend("native"):
         for name in tqdm([name for name in RATIOS if name in options.only], "ourselves"):
@@ -119,6 +113,37 @@ def main() -> None:
     if options.write:
         report.publish("performance.md", text(with_aims=False))
         plot(races)
+
+
+def report_on_losses(*, write: bool) -> None:
+    with pn.backend("native"):
+        races, ratios = list(losses.against_peers()), list(losses.padding())
+
+    def text(*, with_aims: bool) -> str:
+        heading = ("three quarters of the rows dropped", "time, as a share of that for all")
+        tables = [
+            race_table(races, with_aims=with_aims),
+            ratio_table(heading, ratios, with_aims=with_aims),
+        ]
+        return "\n\n".join([report.machine(), *tables])
+
+    print(text(with_aims=True))
+    if write:
+        report.publish("performance.md", text(with_aims=False), "losses")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true", help="update the docs page and its plot")
+    parts = [*RATIOS, *RACES, "ranks", "losses"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    options = parser.parse_args()
+    if options.write and options.only not in (parts, ["losses"]):
+        parser.error("only the losses have a section that can be written alone")
+    if options.only != ["losses"]:
+        report_on_functions(options)
+    if "losses" in options.only:
+        report_on_losses(write=options.write)
 
 
 if __name__ == "__main__":

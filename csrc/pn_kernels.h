@@ -21,12 +21,14 @@
 
 // X(name, struct in rows/math, operands of logits): the functions of rows. Saved models hold their
 // places in this list.
-#define PN_ROW_OPERATORS(X)          \
-  X(log_softmax, LogSoftmax, 1)      \
-  X(entropy_from_logits, LogProb, 1) \
-  X(kl_from_logits, Kl, 2)           \
-  X(js_from_logits, Js, 2)           \
-  X(log_prob_from_logits, LogProb, 1)
+#define PN_ROW_OPERATORS(X)           \
+  X(log_softmax, LogSoftmax, 1)       \
+  X(entropy_from_logits, LogProb, 1)  \
+  X(kl_from_logits, Kl, 2)            \
+  X(js_from_logits, Js, 2)            \
+  X(log_prob_from_logits, LogProb, 1) \
+  X(logsumexp, CrossEntropy, 1)       \
+  X(cross_entropy_from_logits, CrossEntropy, 1)
 
 #define PN_EXPORT __attribute__((visibility("default")))
 
@@ -118,6 +120,10 @@ struct pn_row_options {
   double weight = 0.5;  // of p, in JS
   int64_t ignore_index = -100;
   int64_t return_entropy = 0;
+  int64_t has_row_mask = 0;
+  int64_t has_soft_labels = 0;  // which are then given as q
+  double label_smoothing = 0;
+  double z_loss = 0;
 };
 
 // A function of each row along `axis`, which counts from the end: -1 is the last. The operands
@@ -133,11 +139,13 @@ struct pn_row_options {
 //
 // An operator of one operand is given what belongs to p again for q. The value and g have
 // `result_dtype`, and the other inputs that of p. The gradient of an operand has that too, or for a
-// half type float32.
+// half type float32. So have soft labels, and what arrives at their gradient.
+//
+// The row mask has bytes, and broadcasts to the rows. A row where it is 0 has 0 in every output.
 typedef struct {
   int op, order, axis, result_dtype;
   pn_row_options options;
-  pn_typed_tensor inputs[PN_MAX_INPUTS], labels, outputs[PN_MAX_CALLS];
+  pn_typed_tensor inputs[PN_MAX_INPUTS], labels, row_mask, outputs[PN_MAX_CALLS];
   // Null, or PN_SUMMARY_LENGTH numbers for each row. Order 0 fills them, and order 1 reads them in
   // place of summarising the rows again.
   double* summaries;
@@ -168,3 +176,8 @@ PN_EXPORT const char* pn_cuda_prepare_rows(const pn_rows_call* call, size_t* wor
 PN_EXPORT const char* pn_cuda_run_rows(const pn_rows_call* call, void* workspace, void* stream);
 
 }  // extern "C"
+
+inline bool takes_labels(int op, const pn_row_options& options) {
+  return op == PN_OP_log_prob_from_logits ||
+         (op == PN_OP_cross_entropy_from_logits && !options.has_soft_labels);
+}

@@ -98,6 +98,7 @@ void compare(const RowCase& c, cudaStream_t stream, bool captured) {
     for (pn_typed_tensor& each : call.inputs) move_tensor(each, size_of_dtype(each.dtype));
     for (pn_typed_tensor& each : call.outputs) move_tensor(each, size_of_dtype(each.dtype));
     move_tensor(call.labels, c.inputs.back().element_size);
+    move_tensor(call.row_mask, 1);
     move(call.summaries, c.summaries.bytes);
     const size_t of_parts = c.part_count() * sizeof(double);
     double* gathered = const_cast<double*>(call.split.gathered);

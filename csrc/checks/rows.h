@@ -12,7 +12,7 @@ namespace {
 
 struct RowCase {
   pn_rows_call call;
-  std::vector<Array> inputs;  // as in the call, then the labels
+  std::vector<Array> inputs;  // as in the call, then any row mask, then the labels
   std::vector<Array> outputs;
   std::vector<int> places;  // of those, in the call
   Array summaries = {{0}, sizeof(double), 0};
@@ -97,10 +97,6 @@ struct RowCase {
   }
 };
 
-inline size_t size_of_dtype(int dtype) {
-  return dtype == PN_FLOAT64 ? 8 : dtype == PN_FLOAT32 ? 4 : 2;
-}
-
 inline Array random_numbers(const Shape& shape, int dtype, Generator& generator, bool wild) {
   Array array(shape, size_of_dtype(dtype), generator.below(3));
   const RowLayout layout = {array.data(), dtype, {}, 0, 0};
@@ -132,8 +128,10 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   if (generator.below(3) == 0) full[2] = generator.below(classes > 2000 ? 3 : 20);
   if (round < 2) full = round == 0 ? Shape{2, 20011, 1} : Shape{7001, 10, 1};
   if (round >= 12) full = many_short_rows(generator);
-  const bool has_q = kLogitCounts[op] == 2;
-  const bool has_labels = op == PN_OP_log_prob_from_logits, wild = generator.below(2);
+  const bool is_cross_entropy = op == PN_OP_cross_entropy_from_logits, wild = generator.below(2);
+  const bool is_soft = is_cross_entropy && generator.below(2),
+             has_q = kLogitCounts[op] == 2 || is_soft;
+  const bool has_labels = op == PN_OP_log_prob_from_logits;
 
   RowCase c;
   pn_rows_call& call = c.call = {};
@@ -143,18 +141,32 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   call.result_dtype =
       generator.below(2) ? dtype : std::max<int>(dtype, PN_FLOAT32 + (generator.below(4) == 0));
   call.options.return_entropy = has_labels && generator.below(2);
+  call.options.has_soft_labels = is_soft;
+  if (is_cross_entropy)
+    call.options.label_smoothing = 0.1 * generator.below(2),
+    call.options.z_loss = 0.01 * generator.below(2);
+  const int of_soft_labels =
+      is_soft && generator.below(2) ? std::max<int>(dtype, PN_FLOAT32) : dtype;
   Shape reduced = full, of_q = full, of_labels = full;
-  of_labels[1] = 1 + generator.below(5);
+  of_labels[1] = has_labels ? 1 + generator.below(5) : 1;
   if (op != PN_OP_log_softmax)
     reduced[1] = has_labels ? of_labels[1] + call.options.return_entropy : 1;
-  if (has_q && generator.below(3) == 0) of_q[0] = 1;
+  if (has_q && !is_soft && generator.below(3) == 0) of_q[0] = 1;
 
   for (const Shape& shape : {full, of_q, reduced, full, of_q}) {
-    const int i = int(c.inputs.size()), own = i == kG ? call.result_dtype : dtype;
-    c.inputs.push_back(random_numbers(shape, own, generator, wild && i <= kQ));
+    const int i = int(c.inputs.size()), own = i == kG                ? call.result_dtype
+                                              : i == kQ || i == kAtQ ? of_soft_labels
+                                                                     : dtype;
+    c.inputs.push_back(random_numbers(shape, own, generator, wild && i <= kQ - is_soft));
     call.inputs[i] = {c.inputs.back().tensor(), own};
   }
   if (!has_q) call.inputs[kQ] = call.inputs[kP], call.inputs[kAtQ] = call.inputs[kAtP];
+  if (op != PN_OP_log_softmax && generator.below(3) == 0) {
+    const Array& mask =
+        c.inputs.emplace_back(Shape{full[0], 1, generator.below(2) ? full[2] : 1}, 1, 0);
+    for (int64_t i = count_of(mask.shape); i-- > 0;) mask.set(i, generator.below(2));
+    call.row_mask = {mask.tensor(), PN_UINT8}, call.options.has_row_mask = 1;
+  }
   // Some are ignored, and some lie outside the row.
   const Array& labels = c.inputs.emplace_back(of_labels, generator.below(2) ? 4 : 8, 0);
   for (int64_t i = count_of(of_labels); i-- > 0;) labels.set(i, generator.below(full[1] + 3) - 2);
@@ -163,9 +175,8 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   for (int i = 0; i <= order; ++i) {
     if (i == kTowardQ && !has_q) continue;
     const bool is_reduced = order == 0 || i == kTowardG;
-    const int own = is_reduced                      ? call.result_dtype
-                    : i == kTowardQ && of_q != full ? std::max<int>(dtype, PN_FLOAT32)
-                                                    : dtype;
+    const int toward_q = of_q != full ? std::max<int>(dtype, PN_FLOAT32) : of_soft_labels;
+    const int own = is_reduced ? call.result_dtype : i == kTowardQ ? toward_q : dtype;
     c.outputs.emplace_back(is_reduced ? reduced : full, size_of_dtype(own), generator.below(2));
     call.outputs[i] = {c.outputs.back().tensor(), own};
     c.places.push_back(i);

@@ -1,6 +1,7 @@
 // pn_logits, the one operator that a graph has for every function of logits.
 //
 // Its inputs are the two operands and the labels, with a stand-in for any that the function lacks.
+// No function has all three, so a row mask takes the labels' place, or else the second operand's.
 // Its result keeps the class axis. Its second output holds the rows' summaries for the backward
 // pass. Its one attribute is a list of integers, which a later release may lengthen.
 //
@@ -87,8 +88,12 @@ class Logits {
                        nullptr,
                        nullptr};
     }
-    return {request, place_to_run(*context->AllMutableInput()), x,
-            request.operand_count() == 2 ? context->InputAt(kY) : x, context->InputAt(kLabel)};
+    return {request,
+            place_to_run(*context->AllMutableInput()),
+            x,
+            request.operand_count() == 2 ? context->InputAt(kY) : x,
+            context->InputAt(kLabel),
+            context->InputAt(request.has_labels() ? kY : kLabel)};
   }
   static std::array<bool, 2> wanted(Context* context) {
     const auto options = context->AttrAt<Options>(0);

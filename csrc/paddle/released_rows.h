@@ -40,6 +40,7 @@ class ReleasedRows {
             place_to_run(*context->AllMutableInput()),
             p,
             context->InputAt(kQ),
+            {},
             {}};
   }
 

@@ -27,7 +27,8 @@ struct RowRequest {
   pn_row_options options = {};
   pn_split split = {};  // Its pointers are set later.
 
-  int operand_count() const { return kLogitCounts[op]; }
+  int operand_count() const { return kLogitCounts[op] + (options.has_soft_labels != 0); }
+  bool has_labels() const { return takes_labels(op, options); }
   bool has_axis(const Shape& shape) const { return axis < 0 && size_t(-axis) <= shape.size(); }
 
   // With -1 for what a graph does not know yet. It must not throw.
@@ -75,18 +76,24 @@ Tensor summed_for(const Tensor& operand, const Tensor& full) {
 class RowLaunch {
  public:
   RowLaunch(const RowRequest& request, const phi::Place& place, const Tensor& p, const Tensor& q,
-            const Tensor& labels)
+            const Tensor& labels, const Tensor& row_mask)
       : request_(request), name_(kRowOperatorNames[request.op]), place_(place), operands_{p, q} {
-    check_operands(name_, p, q);
+    // Soft labels may have another dtype than the logits, and make_job checks that.
+    check_operands(name_, p, request.options.has_soft_labels ? p : q);
+    check_operands(name_, q, q);
     call_.op = request.op, call_.axis = request.axis,
     call_.result_dtype = dtype_code(request.result_dtype);
     call_.options = request.options, call_.split = request.split;
     call_.inputs[0] = take(p);
     call_.inputs[1] = request.operand_count() == 2 ? take(q) : call_.inputs[0];
     Shape of_labels;
-    if (request.op == PN_OP_log_prob_from_logits) {
+    if (request.has_labels()) {
       check_operands(name_, labels, labels);
       call_.labels = take(labels), of_labels = labels.shape();
+    }
+    if (request.options.has_row_mask) {
+      check_operands(name_, row_mask, row_mask);
+      call_.row_mask = take(row_mask);
     }
     full_ = broadcast(p.shape(), q.shape());
     reduced_ = request.result_shape(full_, of_labels, true);

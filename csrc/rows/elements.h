@@ -7,6 +7,10 @@
 namespace pn {
 namespace {
 
+PN_FUNCTION int size_of_dtype(int dtype) {
+  return dtype == PN_FLOAT64 ? 8 : dtype == PN_FLOAT32 ? 4 : 2;
+}
+
 PN_FUNCTION double element_of(const RowLayout& tensor, int64_t offset) {
   const auto* const halves = reinterpret_cast<const uint16_t*>(tensor.data);
   if (tensor.dtype == PN_FLOAT64) return reinterpret_cast<const double*>(tensor.data)[offset];
@@ -27,8 +31,8 @@ PN_FUNCTION void set_element(const RowLayout& tensor, int64_t offset, Number val
   }
 }
 
-// One row, for the plain code that deals with labels. This thread takes the labels from `first` on,
-// `step` apart, and may write to the classes from `begin` to `end`.
+// One row, for the plain code that deals with labels and masks. This thread takes the labels from
+// `first` on, `step` apart, and may write to the classes from `begin` to `end`.
 template <class Number>
 struct Row {
   const RowJob& job;
@@ -50,6 +54,32 @@ struct Row {
     return reinterpret_cast<const int64_t*>(job.labels.data)[at];
   }
   PN_FUNCTION bool owns(int64_t place) const { return place >= 0 && place >= begin && place < end; }
+
+  PN_FUNCTION bool is_dropped() const {
+    if (job.row_mask.data && !job.row_mask.data[offset(job.row_mask, 0)]) return true;
+    return job.skips_ignored_rows && label(0) == job.options.ignore_index;
+  }
+
+  // Gives a dropped row 0 in every output. The threads share the elements as they do the labels.
+  PN_FUNCTION void clear() const {
+    struct __attribute__((aligned(16), may_alias)) Block {
+      uint64_t low, high;
+    };
+    for (int output = 0; output < PN_MAX_CALLS; ++output) {
+      const RowLayout& tensor = job.outputs[output];
+      if (!tensor.data) continue;
+      // The aligned middle of a contiguous row is written in blocks, and the rest by elements.
+      const int size = size_of_dtype(tensor.dtype), per_block = sizeof(Block) / size;
+      char* const start = tensor.data + offset(tensor, 0) * size;
+      const int64_t head = -uintptr_t(start) % sizeof(Block) / size;
+      const int64_t blocks =
+          tensor.stride == 1 && tensor.length > head ? (tensor.length - head) / per_block : 0;
+      for (int64_t i = first; i < blocks; i += step)
+        reinterpret_cast<Block*>(start + head * size)[i] = {};
+      for (int64_t i = first; i < tensor.length - blocks * per_block; i += step)
+        write(output, i < head ? i : i + blocks * per_block, 0);
+    }
+  }
 };
 
 }  // namespace

@@ -7,8 +7,9 @@
 
 namespace pn {
 
-// The tensors of a call, by their places in pn_rows_call.
-enum RowInput { kP, kQ, kG, kAtP, kAtQ };
+// The tensors of a call, by their places in pn_rows_call. Soft labels are given as q, but are read
+// as a gradient is: they may be wider than the logits, and beyond a row's end they are 0.
+enum RowInput { kP, kQ, kG, kAtP, kAtQ, kSoftLabel, kRowInputs };
 enum RowOutput { kValue = 0, kTowardP = 0, kTowardQ, kTowardG };
 
 // Where a tensor keeps each row.
@@ -31,7 +32,7 @@ struct RowLayout {
 // are used for doubles alone. What is left to do is a product with `inverse`.
 template <class Number>
 struct Temperature {
-  Number shrink, boost, inverse;
+  Number shrink, boost, inverse, inverse_error;
   Number octaves, octaves_error;  // `inverse` over log 2; half of that for a double
   Number floor;                   // the difference at which a weight becomes 0
 };
@@ -42,11 +43,12 @@ struct RowJob {
   int64_t neighbours;  // how many rows lie between two classes of one
   bool tries_float;    // or goes straight to double
   bool with_entropy;
+  bool skips_ignored_rows;  // as if the row mask had dropped them
   pn_row_options options;
   double limit;  // from which a result rounds to infinity
   Temperature<float> for_float;
   Temperature<double> for_double;
-  RowLayout inputs[PN_MAX_INPUTS], labels, outputs[PN_MAX_CALLS];
+  RowLayout inputs[kRowInputs], labels, row_mask, outputs[PN_MAX_CALLS];
   double* summaries;
   pn_split split;  // whose classes are set for whole rows too
 };
@@ -58,15 +60,21 @@ inline Temperature<double> temperature_for_double(double t) {
   const bool is_tiny = t < 0x1p-500;
   const double shrink = is_tiny ? 1 : 0.125, boost = is_tiny ? 0x1p400 : t > 0x1p500 ? 0x1p-400 : 1;
   const double rest = t * boost * shrink, inverse = 1 / rest, octaves = inverse * kLog2E;
-  const double error =
-      fma(inverse, kLog2E, -octaves) + inverse * kLog2EError + fma(-inverse, rest, 1) * octaves;
-  return {shrink, boost, inverse, octaves / 2, error / 2, -2 * (1023 + 32) / octaves};
+  const double lost = fma(-inverse, rest, 1);
+  const double error = fma(inverse, kLog2E, -octaves) + inverse * kLog2EError + lost * octaves;
+  return {
+      shrink, boost, inverse, lost * inverse, octaves / 2, error / 2, -2 * (1023 + 32) / octaves};
 }
 
 inline Temperature<float> temperature_for_float(double t) {
   const double octaves = 0x1.71547652b82fep0 / t;
-  return {
-      1, 1, float(1 / t), float(octaves), float(octaves - float(octaves)), float(-127 / octaves)};
+  return {1,
+          1,
+          float(1 / t),
+          float(1 / t - float(1 / t)),
+          float(octaves),
+          float(octaves - float(octaves)),
+          float(-127 / octaves)};
 }
 
 // `axis` counts from the innermost, and `extents` has 1 there.
@@ -86,6 +94,10 @@ inline bool lay_out_rows(const pn_typed_tensor& typed, int axis, int64_t length,
 // errors too far, and a lopsided JS is all in the cancelling terms of its lighter side.
 constexpr double kLowestTemperatureInFloat = 0x1p-8, kHighestTemperatureInFloat = 0x1p8;
 constexpr double kLeastWeightInFloat = 0.01;
+// A smaller label_smoothing or z_loss, over the number of classes, could underflow in float32.
+constexpr double kLeastFactorInFloat = 1e-20;
+// For a shorter row, looking at the label first costs more than skipping the row saves.
+constexpr int64_t kShortestSkippedRow = 128;
 
 inline void set_options(const pn_rows_call& call, RowJob& job) {
   const pn_row_options& options = job.options = call.options;
@@ -100,6 +112,8 @@ inline void set_options(const pn_rows_call& call, RowJob& job) {
   job.tries_float = call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
                     (call.op != PN_OP_js_from_logits ||
                      std::min(options.weight, 1 - options.weight) >= kLeastWeightInFloat);
+  for (const double factor : {options.label_smoothing, options.z_loss})
+    job.tries_float &= factor == 0 || factor >= kLeastFactorInFloat;
   job.for_float = temperature_for_float(is_moderate ? t : 1);
   job.for_double = temperature_for_double(t);
 }
@@ -143,21 +157,36 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
   };
 
   int64_t results = call.op == PN_OP_log_softmax ? job.classes : 1;
-  if (call.op == PN_OP_log_prob_from_logits) {
+  if (takes_labels(call.op, call.options)) {
     if (call.labels.dtype != PN_INT32 && call.labels.dtype != PN_INT64)
       return "labels must be integers";
     if (!fits(call.labels, extent_of(call.labels.tensor, axis), job.labels) ||
         job.labels.rows.count != job.rows) {
       return "the shape of the labels does not fit";
     }
+    if (call.op != PN_OP_log_prob_from_logits && job.labels.length != 1)
+      return "a row must have one label";
     results = job.labels.length + job.with_entropy;
+    job.skips_ignored_rows =
+        results == 1 && !job.with_entropy && job.split.all_classes >= kShortestSkippedRow;
   }
+  if (call.options.has_row_mask &&
+      (call.row_mask.dtype != PN_UINT8 || !fits(call.row_mask, 1, job.row_mask)))
+    return "the row mask does not fit";
+  const bool is_soft = call.options.has_soft_labels;
+  if (is_soft && !std::equal(p.shape, p.shape + p.rank, q.shape, q.shape + q.rank))
+    return "the soft labels differ from the logits in shape";
+  const bool has_wide_labels = is_soft && dtype < PN_FLOAT32 && call.inputs[kQ].dtype == PN_FLOAT32;
   for (int i = 0; i < (call.order < 2 ? 2 + call.order : PN_MAX_INPUTS); ++i) {
-    if (call.inputs[i].dtype != (i == kG ? result : dtype)) return "the tensors differ in dtype";
+    const int expected = i == kG                                     ? result
+                         : has_wide_labels && (i == kQ || i == kAtQ) ? PN_FLOAT32
+                                                                     : dtype;
+    if (call.inputs[i].dtype != expected) return "the tensors differ in dtype";
     if (!fits(call.inputs[i], i == kG ? results : job.classes, job.inputs[i])) {
       return "shapes do not broadcast";
     }
   }
+  if (is_soft) job.inputs[kSoftLabel] = job.inputs[kQ];
   for (int i = 0; i < PN_MAX_CALLS; ++i) {
     if (!call.outputs[i].tensor.data) continue;
     const int64_t length = call.order == 0 || i == kTowardG ? results : job.classes;

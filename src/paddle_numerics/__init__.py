@@ -6,17 +6,20 @@ from ._elementwise.logarithmic import entr, expm1mx, kl_div, rel_entr, xlog1py, 
 from ._elementwise.representation import nextafter, nextafter_, signbit, spacing, ulp_distance
 from ._install import install, uninstall
 from ._logits.functions import (
+    cross_entropy_from_logits,
     entropy_from_logits,
     js_from_logits,
     kl_from_logits,
     log_prob_from_logits,
     log_softmax,
+    logsumexp,
 )
 
 __version__ = "0.3.0"
 
 __all__ = [
     "backend",
+    "cross_entropy_from_logits",
     "entr",
     "entropy_from_logits",
     "expm1mx",
@@ -26,6 +29,7 @@ __all__ = [
     "kl_from_logits",
     "log_prob_from_logits",
     "log_softmax",
+    "logsumexp",
     "nextafter",
     "nextafter_",
     "rel_entr",

@@ -51,6 +51,8 @@ OF_LOGITS = {
     "kl_from_logits": OfLogits(("p", "q"), most_rounds=1 + 3),
     "js_from_logits": OfLogits(("p", "q"), most_rounds=2 + 3),
     "log_prob_from_logits": OfLogits(("x",), labels="label", since="0.3.0"),
+    "logsumexp": OfLogits(("x",), since="0.4.0"),
+    "cross_entropy_from_logits": OfLogits(("x",), labels="target", since="0.4.0"),
 }
 FUNCTIONS: dict[str, Elementwise | OfLogits] = {**ELEMENTWISE, **OF_LOGITS}
 OPERAND_COUNTS = {name: len(each.parameters) for name, each in FUNCTIONS.items()}

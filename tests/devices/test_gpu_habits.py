@@ -8,6 +8,7 @@ import paddle_numerics as pn
 
 from ..elementwise.table import each_binary, each_differentiable, each_float, each_operator
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.losses import each_of_logits_and_losses
 from ..logits.table import each_of_logits, stacked
 from ..support.arrays import FLOAT8S, array, assert_identical, finfo, numpy, tensor, wide
 from ..support.gpu_habits import autocast, gpu_arithmetic, pretend_place
@@ -51,7 +52,7 @@ def test_a_device_without_float64(op, without_float64):
     op.check(dynamic(op, operands), operands, "portable")
 
 
-@each_of_logits
+@each_of_logits_and_losses
 @pytest.mark.parametrize("classes", [10, 50_257])
 def test_logits_on_a_device_without_float64(op, classes, without_float64):
     operands = stacked(op, "float32", classes)

@@ -33,15 +33,15 @@ ON_XPU_AND_ASCEND = """
 abs assign assign_out_ bitwise_and bitwise_or cast concat elementwise_add elementwise_div
 elementwise_max elementwise_min elementwise_mul elementwise_sub equal exp expand_v2 fill_any_like
 fill_constant greater_equal greater_than isfinite_v2 isinf_v2 isnan_v2 less_equal less_than log
-logical_not not_equal reduce_any reduce_max reduce_sum reshape scale set_value_with_tensor slice
-squeeze2 take_along_axis transpose2 unsqueeze2 where
+logical_not not_equal range reduce_any reduce_max reduce_sum reshape scale set_value_with_tensor
+slice squeeze2 take_along_axis transpose2 unsqueeze2 where
 """
 
 
 def test_the_portable_forms_keep_to_operators_that_such_devices_have(plugged):
     code = """
-    from paddle_numerics._declarations import OPERAND_COUNTS
-    from paddle_numerics._logits.functions.portable import pieces
+    from paddle_numerics._declarations import OF_LOGITS, OPERAND_COUNTS
+    from paddle_numerics._logits.portable import pieces
 
     pieces.least_size = lambda _: 6
     paddle.set_device("plugged:0")
@@ -52,7 +52,9 @@ def test_the_portable_forms_keep_to_operators_that_such_devices_have(plugged):
             operands = [paddle.ones([4, 3]).astype(dtype) for _ in range(count)]
             for x in operands:
                 x.stop_gradient = False
-            result = getattr(pn, name)(*operands, *[label] * ("log_prob" in name))
+            has_labels = name in OF_LOGITS and OF_LOGITS[name].labels is not None
+            axis = {"axis": -1} if name in OF_LOGITS else {}
+            result = getattr(pn, name)(*operands, *[label] * has_labels, **axis)
             assert result.place.is_custom_place()
             if not result.stop_gradient:
                 result.backward()

@@ -27,7 +27,7 @@ def test_the_gpu_benchmark_of_rows_runs():
     rows = run(
         "-m", "benchmarks.cuda_rows", LIBRARY, *options, "--only=bfloat16"
     ).stdout.splitlines()
-    assert [row.count("%") for row in rows] == [0, 4, 4, 4, 3, 3]
+    assert [row.count("%") for row in rows] == [0, 4, 4, 4, 3, 3, 3, 3]
 
 
 @pytest.mark.huge

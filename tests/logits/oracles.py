@@ -78,6 +78,30 @@ def entropy_from_logits(x, temperature=1):
     return float(value), gradient
 
 
+def _logsumexp(classes):
+    top = classes.values[0].argmax()
+    return mpmath.mpf(classes.values[0][top]) / classes.temperature - classes.logs[0][top]
+
+
+@precise
+def logsumexp(x, temperature=1):
+    classes = _Classes(x, temperature=temperature)
+    return float(_logsumexp(classes)), classes.gradient(classes.probabilities[0])
+
+
+@precise
+def cross_entropy_from_logits(x, soft_labels, label_smoothing=0, z_loss=0, temperature=1):
+    classes = _Classes(x, soft_labels, temperature=temperature)
+    (logs, _), share = classes.logs, 1 - mpmath.mpf(label_smoothing)
+    is_real, labels = classes.values[0] > -np.inf, classes.values[1].astype(object)
+    weights = labels * share + is_real * (label_smoothing / classes.sum(is_real.astype(object)))
+    z_slope = 2 * mpmath.mpf(z_loss) * _logsumexp(classes)
+    value = z_slope * _logsumexp(classes) / 2 - classes.sum(_times(weights, logs))
+    toward_x = classes.probabilities[0] * (classes.sum(weights) + z_slope) - weights
+    toward_labels = _times((is_real | (labels != 0)) * -share, logs)
+    return float(value), classes.gradient(toward_x), classes.spread(toward_labels)
+
+
 @precise
 def kl_from_logits(p, q, temperature=1):
     if np.any((q == -np.inf) & (p != -np.inf)):

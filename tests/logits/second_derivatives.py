@@ -37,6 +37,8 @@ def _definition(name, rows, g):
     def kl(a, b):
         return sum(mpmath.exp(x) * (x - y) for x, y in zip(a, b, strict=True))
 
+    if name == "logsumexp":
+        return g[0] * (rows[0][0] - logs[0][0])
     if name == "log_softmax":
         return sum(g * logs[0])
     if name == "js_from_logits":

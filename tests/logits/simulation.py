@@ -29,7 +29,18 @@ def fresh(like):
     return array(np.full(like.shape, 77.0), like.dtype.name)
 
 
-def simulate(name, operands, g, *, labels=None, saves=True, arriving=None, dtype=None, **options):
+def simulate(
+    name,
+    operands,
+    g,
+    *,
+    labels=None,
+    row_mask=None,
+    saves=True,
+    arriving=None,
+    dtype=None,
+    **options,
+):
     """The value and the gradients; or given what is `arriving`, the second derivatives."""
 
     def run(inputs, outputs):
@@ -39,7 +50,8 @@ def simulate(name, operands, g, *, labels=None, saves=True, arriving=None, dtype
         _library().bind_rows(name, *memories, **extra, **options)(0)
 
     p, q = operands[0], operands[-1]
-    extra = {"labels": None if labels is None else memory_of_array(labels)}
+    integers = {"labels": labels, "row_mask": row_mask}
+    extra = {name: memory_of_array(x) for name, x in integers.items() if x is not None}
     gradients = [fresh(x) for x in operands]
     if arriving:
         toward_g = fresh(g)

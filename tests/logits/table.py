@@ -35,6 +35,9 @@ class LogitRow:
     def reduces(self):
         return self.name != "log_softmax"
 
+    def operands_from(self, p, q):
+        return [p, q][: self.arity]
+
     def ordinary(self, dtype, *shapes, seed=0):
         rng = np.random.default_rng(seed)
         return [
@@ -173,9 +176,7 @@ def hard_pairs(dtype, classes, seed=0):
 
 def stacked(op, dtype, classes, pairs=hard_pairs):
     """The operands, with a row for each pair."""
-    return [np.stack(rows) for rows in zip(*pairs(dtype, classes).values(), strict=True)][
-        : op.arity
-    ]
+    return op.operands_from(*map(np.stack, zip(*pairs(dtype, classes).values(), strict=True)))
 
 
 def _log_softmax(m, x):

@@ -10,7 +10,8 @@ from ..support.arrays import assert_identical
 from ..support.modes import dynamic
 from ..support.processes import run_code
 from .label_oracle import LOG_SOFTMAX, at_labels, check_log_probs, incoming_for, some_labels
-from .table import each_of_logits, stacked
+from .losses import each_of_logits_and_losses
+from .table import stacked
 
 # Around the side of a square, the most that wide vectors take, and the most that are held whole.
 each_layout = pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def same_in_a_batch(call, axis, tables):
     return few
 
 
-@each_of_logits
+@each_of_logits_and_losses
 @each_float
 @each_layout
 def test_a_row_has_the_same_bits_in_a_batch(op, dtype, classes, axis, native):

@@ -9,6 +9,7 @@ from ..support.arrays import assert_identical, numpy, tensor
 from ..support.modes import dynamic
 from .dense_rows import truth
 from .label_oracle import LOG_SOFTMAX, at_labels
+from .losses import SMOOTHED, each_of_few_losses
 from .table import each_of_logits
 
 each_shape = pytest.mark.parametrize("shape", [(64, 5000), (3, 11, 2000)], ids=str)
@@ -40,6 +41,20 @@ def test_labels(shape, path):
     value, gradient = dynamic(at_labels(labels), [x], g)
     np.testing.assert_allclose(value, np.take_along_axis(logs, labels, -1), 1e-5)
     np.testing.assert_allclose(gradient, slope, 1e-4)
+
+
+@each_of_few_losses
+@each_shape
+def test_losses_with_dropped_rows(op, shape, path):
+    """Each row repeats a few values, which keeps the oracle quick."""
+    operands = [np.tile(x, shape[-1] // 5) for x in op.ordinary("float32", (*shape[:-1], 5))]
+    g, is_real = op.incoming(operands), operands[0][..., 0] > 0
+    labels = {"labels": operands[0].argmin(-1)[..., None]} if op is SMOOTHED else {}
+    given = {name: tensor(x) for name, x in {"row_mask": is_real, **labels}.items()}
+    results = dynamic(functools.partial(op, **given), operands, g)
+    assert not any(x[~is_real].any() for x in results)
+    results, operands = ([x[is_real] for x in each] for each in (results, operands))
+    op.check(results, operands, g[is_real], path, **{k: x[is_real] for k, x in labels.items()})
 
 
 def test_the_incoming_gradient_is_left_as_it_was(path):

@@ -7,6 +7,14 @@ from ..elementwise.table import each_float
 from ..support.arrays import array, assert_identical
 from .dense_rows import dense_pairs, truth
 from .label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from .losses import (
+    FEW_LOSSES,
+    LOGITS_AND_LOSSES,
+    LOGSUMEXP,
+    SMOOTHED,
+    each_loss,
+    each_of_few_losses,
+)
 from .second_derivatives import check_second_order, second_order_rows
 from .simulation import simulate, simulate_ranks
 from .table import each_of_logits, stacked
@@ -77,6 +85,38 @@ def test_labels(dtype, classes, picks):
     check_log_probs(results, x, labels, g, "native", 0.6)
 
 
+def arguments_of(op, operands):
+    """Those for the kernels of a loss, and those for its oracle."""
+    if op is LOGSUMEXP:
+        return {}, {}
+    labels = {} if op.is_soft else {"labels": some_labels(operands[0], 1).clip(0)}
+    return {**op.options, **labels, "has_soft_labels": op.is_soft}, labels
+
+
+@each_loss
+@each_float
+@each_team
+def test_losses(op, dtype, classes):
+    operands, options = stacked(op, dtype, classes), options_for(dtype)
+    g, (own, labels) = op.incoming(operands, dtype=options["dtype"]), arguments_of(op, operands)
+    results = simulate(op.name, operands, g, saves=classes != 130, **own, **options)
+    op.check(results, operands, g, "native", **labels, **options)
+
+
+@pytest.mark.parametrize("op", [op for op in LOGITS_AND_LOSSES if op.reduces], ids=str)
+@each_team
+def test_dropped_rows(op, classes):
+    operands = [x[:9] for x in stacked(op, "bfloat16", classes)]
+    g, is_real = op.incoming(operands), np.arange(9) % 2 == 0
+    own, labels = arguments_of(op, operands) if op in FEW_LOSSES else ({}, {})
+    for x in (*operands, g):
+        x[1::2] = np.nan
+    results = simulate(op.name, operands, g, row_mask=is_real.astype("i8")[:, None], **own)
+    assert not any(x[1::2].astype("f8").any() for x in results)
+    results, operands = ([x[::2] for x in each] for each in (results, operands))
+    op.check(results, operands, g[::2], "native", **{k: x[::2] for k, x in labels.items()})
+
+
 # The ranks' teams are a thread, a warp and a block.
 CUTS, CLASSES = [3, 200], 9000
 
@@ -92,6 +132,17 @@ def test_classes_split_across_ranks(op, dtype, size):
         assert_identical(other, values[0])
     value = values[0] if op.reduces else np.hstack(values)
     op.check([value, *map(np.hstack, gradients)], operands, g, "native", **options)
+
+
+@each_of_few_losses
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_losses_of_classes_split_across_ranks(op, dtype):
+    operands, options = stacked(op, dtype, CLASSES), options_for(dtype)
+    g, (own, labels) = op.incoming(operands, dtype=options["dtype"]), arguments_of(op, operands)
+    results = simulate_ranks(op.name, operands, g, CUTS, **own, **options)
+    values, *gradients = zip(*results, strict=True)
+    value = sum(values) if op is SMOOTHED else values[0]
+    op.check([value, *map(np.hstack, gradients)], operands, g, "native", **labels, **options)
 
 
 def test_labels_of_classes_split_across_ranks():

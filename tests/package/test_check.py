@@ -11,6 +11,7 @@ from paddle_numerics._check import cases, like_the_cpu, truth
 from paddle_numerics._declarations import ELEMENTWISE, FUNCTIONS, OF_LOGITS
 
 from ..elementwise.table import ROWS
+from ..logits.losses import LOSSES
 from ..logits.table import LOGIT_ROWS
 from ..support.processes import run
 
@@ -22,7 +23,7 @@ def test_every_function_is_declared_and_has_an_oracle():
         "uninstall",
     }
     assert set(ROWS) == set(ELEMENTWISE)
-    assert {*LOGIT_ROWS, "log_prob_from_logits"} == set(OF_LOGITS)
+    assert {*LOGIT_ROWS, "log_prob_from_logits", *(op.name for op in LOSSES)} == set(OF_LOGITS)
 
 
 @pytest.mark.slow
@@ -90,5 +91,5 @@ def test_it_does_not_take_uint16_for_bfloat16(monkeypatch):
     monkeypatch.setattr(paddle.Tensor, "numpy", refusing(to_numpy))
     with decimal.localcontext(truth.CONTEXT), np.errstate(all="ignore"):
         for name in ("entr", "nextafter", "log_prob_from_logits"):
-            assert max(cases._findings(name, "bfloat16", "native", "cpu"))[0] <= 1
+            assert max(cases._errors(name, "bfloat16", "native", "cpu"))[0] <= 1
             assert like_the_cpu.differences(name, "bfloat16", "cpu") == []

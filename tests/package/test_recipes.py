@@ -1,5 +1,6 @@
 """Each recipe from bfloat16, against the plain formula in float64."""
 
+import itertools
 import math
 import re
 
@@ -54,16 +55,38 @@ def slopes(formula, x, step=1e-5):
     return np.stack(changes, -1) / (2 * step)
 
 
-def check(recipe, formula, x, *, atol=0.0):
-    leaf = tensor(x, grad=True)
-    each = recipe(leaf)
-    recipes.mean_of_real(each, paddle.ones([len(x)], "bool")).backward()
-    assert (each.dtype, leaf.grad.dtype) == (paddle.float32, paddle.bfloat16)
-    np.testing.assert_allclose(numpy(each), formula(x.astype("f8")), 2e-5, atol)
-    expected = slopes(formula, x) / len(x)
-    errors = abs(numpy(leaf.grad).astype("f8") - expected)
-    # Two gradients may each be rounded to bfloat16, and then their sum.
-    assert (errors <= 2**-7 * abs(expected).max(-1, keepdims=True) + 1e-10).all()
+def padder(real, junk):
+    """Makes tensors whose rows from `real` on hold junk, or a label that is no class."""
+
+    def padded(x, grad=False):
+        x = x.copy()
+        x[real:] = {"i": -7, "b": True}.get(x.dtype.kind, junk)
+        return tensor(x, grad=grad)
+
+    return padded
+
+
+def check(recipe, formula, x, *, atol=0.0, trained=None):
+    """With padding, and with no real token. Last comes the whole batch, which `trained` keeps."""
+    values, gradient = formula(x.astype("f8")), slopes(formula, x)
+    for real, junk in [*itertools.product([0, 4], [math.nan, -math.inf]), (ROWS, 0)]:
+        padded, is_real = padder(real, junk), np.arange(ROWS) < real
+        if trained is not None:
+            trained.clear_gradient()
+        leaf = padded(x, grad=True)
+        each = recipe(leaf, padded, tensor(is_real))
+        loss = recipes.mean_of_real(each, tensor(is_real))
+        loss.backward()
+        assert (each.dtype, leaf.grad.dtype) == (paddle.float32, paddle.bfloat16)
+        np.testing.assert_allclose(numpy(each), values * is_real, 2e-5, atol)
+        np.testing.assert_allclose(numpy(loss), numpy(each).sum() / max(real, 1), 1e-5)
+        expected = gradient * is_real[:, None] / max(real, 1)
+        errors = abs(numpy(leaf.grad).astype("f8") - expected)
+        # Two gradients may each be rounded to bfloat16, and then their sum.
+        assert (errors <= 2**-7 * abs(expected).max(-1, keepdims=True) + 1e-10).all()
+        if trained is not None:
+            assert np.isfinite(numpy(trained.grad)).all()
+            assert numpy(trained.grad).any() == (real > 0)
 
 
 def test_both_languages_have_the_same_code():
@@ -82,7 +105,11 @@ def test_distillation_between_vocabularies_padded_differently(beta, path):
         mixture = np.logaddexp(p + math.log(beta), q + math.log(1 - beta))
         return T**2 * (beta * kl(p, mixture) + (1 - beta) * kl(q, mixture))
 
-    check(lambda x: recipes.distillation(tensor(padded), x, beta, 590, T), formula, student)
+    check(
+        lambda x, pad, real: recipes.distillation(pad(padded), x, beta, 590, T, real),
+        formula,
+        student,
+    )
 
 
 def top_of(teacher, k=8):
@@ -95,7 +122,7 @@ def test_a_top_k_teacher(path):
     values = at(teacher, indices)
     values[0, -1] = -np.inf
     check(
-        lambda x: recipes.top_k(tensor(values), tensor(indices), x, T),
+        lambda x, pad, real: recipes.top_k(pad(values), pad(indices), x, T, real),
         lambda x: kl(logs(values), at(logs(x), indices)),
         student,
     )
@@ -113,9 +140,9 @@ def test_a_top_k_teacher_with_a_class_for_the_rest(confident, path):
     def lumped(x):
         return np.hstack([at(logs(x), indices), log_sum(np.where(is_other, logs(x), -np.inf))])
 
-    log_p = tensor(at(logs(teacher), indices), "float32")
+    log_p = at(logs(teacher), indices).astype("f4")
     check(
-        lambda x: recipes.top_k_and_the_rest(log_p, tensor(indices), x, T),
+        lambda x, pad, real: recipes.top_k_and_the_rest(pad(log_p), pad(indices), x, T, real),
         lambda x: kl(lumped(teacher), lumped(x)),
         student,
         atol=1e-6,  # the teacher's rest is known only to float32's precision of 1
@@ -133,17 +160,18 @@ def test_a_top_k_teacher_with_fewer_entries_than_k(index, value, path):
     def lumped(x):
         return np.hstack([at(logs(x), indices), log_sum(np.where(is_other, logs(x), -np.inf))])
 
-    def padded(x, padding):
-        return tensor(np.pad(x, [(0, 0), (0, 3)], constant_values=padding))
+    def entries(pad, values):
+        pairs = [(values, value), (indices, index)]
+        return [pad(np.pad(x, [(0, 0), (0, 3)], constant_values=each)) for x, each in pairs]
 
     values, log_p = at(teacher, indices), at(logs(teacher), indices).astype("f4")
     check(
-        lambda x: recipes.top_k(padded(values, value), padded(indices, index), x, T),
+        lambda x, pad, real: recipes.top_k(*entries(pad, values), x, T, real),
         lambda x: kl(logs(values), at(logs(x), indices)),
         student,
     )
     check(
-        lambda x: recipes.top_k_and_the_rest(padded(log_p, value), padded(indices, index), x, T),
+        lambda x, pad, real: recipes.top_k_and_the_rest(*entries(pad, log_p), x, T, real),
         lambda x: kl(lumped(teacher), lumped(x)),
         student,
         atol=1e-6,
@@ -155,7 +183,12 @@ def test_a_teacher_given_as_probabilities_with_zeros(path):
     student, leaf = student[:, :3].copy(), tensor(p, grad=True)
     with np.errstate(divide="ignore"):
         log_p = np.log(p.astype("f8"))
-    check(lambda x: recipes.from_probabilities(leaf, x), lambda x: kl(log_p, logs(x, 1)), student)
+    check(
+        lambda x, pad, real: recipes.from_probabilities(leaf + pad(p * 0), x, real),
+        lambda x: kl(log_p, logs(x, 1)),
+        student,
+        trained=leaf,
+    )
     slope = log_p - logs(student, 1) - kl(log_p, logs(student, 1))[:, None]
     np.testing.assert_allclose(numpy(leaf.grad), np.where(p > 0, slope, 0) / ROWS, 1e-4, 1e-6)
 
@@ -173,8 +206,8 @@ def test_grpo(exact, path):
         penalty = kl(logs(x), logs(reference)) if exact else np.expm1(d) - d
         return 0.04 * penalty - gain - 0.01 * entropy(logs(x))
 
-    given = [tensor(each) for each in (reference, tokens, old, advantages)]
-    check(lambda x: recipes.grpo(x, *given, T, exact), formula, policy)
+    given = [reference, tokens, old, advantages]
+    check(lambda x, pad, real: recipes.grpo(x, *map(pad, given), T, real, exact), formula, policy)
 
 
 def test_from_hidden_states(path):
@@ -185,9 +218,10 @@ def test_from_hidden_states(path):
     )
     trained = tensor(weights, grad=True)
     check(
-        lambda x: recipes.from_hidden_states(x, trained, tensor(TOKENS), T, rows=4),
+        lambda x, pad, real: recipes.from_hidden_states(x, trained, pad(TOKENS), T, real, rows=4),
         lambda x: -at(logs(x @ weights), TOKENS)[:, 0],
         hidden,
+        trained=trained,
     )
     toward_logits = np.exp(logs(hidden.astype("f8") @ weights)) - np.eye(CLASSES)[TOKENS]
     expected = hidden.astype("f8").T @ toward_logits / (T * ROWS)
@@ -201,8 +235,9 @@ def test_chunks_take_the_memory_that_the_page_says():
     from tests.support.recipes import recipes
     hidden, weights = paddle.randn([2048, 64]), paddle.randn([64, 32_000])
     hidden.stop_gradient = weights.stop_gradient = False
+    tokens = paddle.arange(2048)
     for rows in (256, 2048, 256):
-        each = lambda: recipes.from_hidden_states(hidden, weights, paddle.arange(2048), 0.7, rows)
+        each = lambda: recipes.from_hidden_states(hidden, weights, tokens, 0.7, tokens >= 0, rows)
         print(peak_of(lambda: each().sum().backward()) / 1e6)
     """
     measured = [
@@ -213,16 +248,37 @@ def test_chunks_take_the_memory_that_the_page_says():
         assert measured == pytest.approx(list(map(int, said)), 0.15)
 
 
-@pytest.mark.parametrize("real", [0, 4])
-def test_padding(real, path):
-    teacher, student = models()
-    teacher[real:], leaf = -np.inf, tensor(student, grad=True)
-    each = recipes.distillation(tensor(teacher), leaf, 0, CLASSES, T)
-    loss = recipes.mean_of_real(each, paddle.arange(ROWS) < real)
+@pytest.mark.parametrize("junk", [math.nan, -math.inf])
+@pytest.mark.parametrize(
+    ("is_real", "predicting"),
+    [([1, 1, 1, 1, 0, 0], [1, 2]), ([0, 0, 1, 1, 1, 1], [2, 3, 4]), ([0] * ROWS, [])],
+    ids=["right", "left", "no real token"],
+)
+def test_fine_tuning(is_real, predicting, junk, path):
+    (_, logits), is_real, labels = models(), np.array(is_real, bool), TOKENS.copy()
+    labels[1], count = -100, max(len(predicting), 1)  # The second token ends the prompt.
+
+    def formula(x):
+        hard, smooth = at(logs(x, 1), np.roll(TOKENS, -1))[:, 0], logs(x, 1).mean(-1)
+        each = 1e-4 * log_sum(x)[:, 0] ** 2 - 0.9 * hard - 0.1 * smooth
+        return each * np.isin(range(ROWS), predicting) / count
+
+    leaf = tensor(np.where(is_real[:, None], logits, junk)[None], "bfloat16", grad=True)
+    loss = recipes.fine_tuning(leaf, tensor(labels[None]), tensor(is_real[None]))
     loss.backward()
-    expected = T**2 * kl(logs(teacher[:real]), logs(student[:real])).sum() / max(real, 1)
-    assert loss.item() == pytest.approx(expected, 2e-5, 0)
-    assert numpy(leaf.grad).astype("f8").any(-1).tolist() == [row < real for row in range(ROWS)]
+    assert loss.item() == pytest.approx(formula(logits.astype("f8")).sum(), 2e-5, 0)
+    np.testing.assert_allclose(
+        numpy(leaf.grad)[0].astype("f8"), slopes(formula, logits), 2**-7, 1e-9
+    )
+
+
+def test_the_tensor_parallel_recipe_on_one_rank(path):
+    teacher, student = models()
+    check(
+        lambda x, pad, real: recipes.tensor_parallel(pad(teacher), x, pad(TOKENS), T, real, None),
+        lambda x: T**2 * kl(logs(teacher), logs(x)) - at(logs(x, 1), TOKENS)[:, 0],
+        student,
+    )
 
 
 def test_masked_actions(path):
@@ -230,8 +286,8 @@ def test_masked_actions(path):
     is_forbidden = np.arange(CLASSES) % 7 > 0
     actions = TOKENS // 7 * 7
 
-    def recipe(x):
-        log_prob, spread = recipes.masked_actions(x, tensor(is_forbidden), tensor(actions), T)
+    def recipe(x, pad, real):
+        log_prob, spread = recipes.masked_actions(x, tensor(is_forbidden), pad(actions), T, real)
         return spread - log_prob
 
     def formula(x):
@@ -256,7 +312,10 @@ def test_a_learned_temperature(path):
         return kl(logs(top, t), logs(x, t))
 
     check(
-        lambda x: recipes.learned_temperature(tensor(teacher), x, temperature, 8), formula, student
+        lambda x, pad, real: recipes.learned_temperature(pad(teacher), x, temperature, 8, real),
+        formula,
+        student,
+        trained=temperature,
     )
     slope = (formula(student, T + 1e-6) - formula(student, T - 1e-6)).mean() / 2e-6
     assert temperature.grad.item() == pytest.approx(slope, 1e-3)

@@ -18,10 +18,11 @@ from paddle.distributed.fleet.utils import recompute
 import paddle_numerics as pn
 from paddle_numerics._core import backend
 from tests.elementwise.table import TABLE
+from tests.logits.losses import LOGITS_AND_LOSSES, LOGSUMEXP, SMOOTHED
 from tests.logits.table import LOGIT_TABLE
 from tests.support.peak_memory import held_bytes
 
-FUNCTIONS = [row for row in (*TABLE, *LOGIT_TABLE) if row.formula]
+FUNCTIONS = [row for row in (*TABLE, *LOGIT_TABLE, LOGSUMEXP, SMOOTHED) if row.formula]
 SHAPES = [
     *[[(2, 3)] * 2, [(2, 3), (3,)], [(1, 3), (2, 3)]] * 3,
     [(0, 3)] * 2,
@@ -62,7 +63,7 @@ def variant(name, pick):
 
         return ours, formula, 1
     op = next(op for op in FUNCTIONS if op.name == name)
-    if op not in LOGIT_TABLE:
+    if op not in LOGITS_AND_LOSSES:
         return op, functools.partial(op.formula, paddle), op.arity
     weight = {"weight": pick([0.5, 0.1])} if "js" in name else {}
 

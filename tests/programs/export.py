@@ -10,6 +10,7 @@ from paddle.static import InputSpec
 
 import paddle_numerics as pn
 from tests.elementwise.table import TABLE
+from tests.logits.losses import all_losses
 from tests.logits.table import LOGIT_TABLE
 
 folder = Path(sys.argv[1])
@@ -76,6 +77,10 @@ specs = [InputSpec([None, None], "float32", "x"), InputSpec([None, None], "int64
 paddle.onnx.export(Binary(with_options), str(folder / "direct-labels"), specs, opset_version=13)
 paddle.jit.save(Binary(with_options), str(folder / "labels"), specs)
 paddle2onnx.export(f"{folder}/labels.json", "", f"{folder}/saved-labels.onnx", opset_version=13)
+
+losses = Binary(lambda x, y: paddle.concat(all_losses(x, y), -1))
+specs = [InputSpec([None, None], "float32", name) for name in "xy"]
+paddle.onnx.export(losses, str(folder / "losses"), specs, opset_version=13)
 
 # paddle.onnx.export prints any error and then raises SystemExit.
 for name in (*(op.name for op in TABLE if not op.exports_to_onnx), "native"):

@@ -16,6 +16,7 @@ import paddle_numerics as pn
 
 from ..logits.dense_rows import dense_pairs, truth
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.losses import FEW_LOSSES, LOGITS_AND_LOSSES, LOGSUMEXP, SMOOTHED
 from ..logits.table import LOGIT_ROWS, LOGIT_TABLE, stacked
 from ..support.arrays import array, assert_identical, numpy, tensor
 from ..support.modes import dynamic
@@ -71,8 +72,9 @@ def hard_rows(op):
     check(op, stacked(op, "float16", 3), [1, 2][: RANKS - 1])
     # One rank takes its rows side by side, and another one after another.
     check(op, stacked(op, "bfloat16", 130), uneven(130), temperature=0.6, dtype="float32")
-    operands = stacked(op, "float32", 50_257, dense_pairs)
-    check(op, operands, uneven(50_257), expected=truth, temperature=0.7)
+    if op in LOGIT_TABLE:
+        operands = stacked(op, "float32", 50_257, dense_pairs)
+        check(op, operands, uneven(50_257), expected=truth, temperature=0.7)
 
 
 def odd_slices(op):
@@ -83,7 +85,7 @@ def odd_slices(op):
     check(op, operands, uneven(12), scale=1e20)  # too large for the kernels in float
     check(op, op.ordinary("float32", (2, 12, 20)), uneven(12), axis=1)
     masked = [np.where(np.arange(12) < 2, np.float32(-math.inf), x) for x in operands]
-    check(op, masked, uneven(12))
+    check(op, masked if op in LOGIT_TABLE else [masked[0], *operands[1:]], uneven(12))
 
     operands[-1][1, -1] = math.nan
     g = op.incoming(operands)
@@ -128,6 +130,36 @@ def labels():
 
         g = incoming_for(x, label, True)
         check_log_probs(whole_results(call, [x], g, cuts), x, label, g, PATH, 0.7)
+
+
+def cross_entropy_at_the_labels_of_each_rank():
+    for dtype, classes, cuts in [("float32", 10, [0, 6]), ("bfloat16", 600, uneven(600))]:
+        (x,) = stacked(SMOOTHED, dtype, classes)
+        label, g = some_labels(x, 1).clip(0), SMOOTHED.incoming([x])
+        function = functools.partial(SMOOTHED, labels=tensor(label), group=GROUP)
+        results = whole_results(function, [x], g, cuts[: RANKS - 1])
+        SMOOTHED.check(results, [x], g, PATH, labels=label)
+
+
+def logsumexp_of_nothing():
+    function, g = functools.partial(LOGSUMEXP, group=GROUP), np.ones((2, 1), "f4")
+    for classes in (0, 12):
+        x = np.full((2, classes), -math.inf, "f4")
+        value, gradient = whole_results(function, [x], g, [0, classes][: RANKS - 1])
+        assert (value == -math.inf).all()
+        assert_identical(abs(gradient), np.zeros_like(x))
+
+
+def dropped_rows(op):
+    for classes in (12, 600):
+        operands, is_real = op.ordinary("float32", (5, classes)), np.arange(5) % 2 == 0
+        g = op.incoming(operands)
+        for x in (*operands, g):
+            x[1], x[3] = math.nan, -math.inf
+        function = functools.partial(op, group=GROUP, row_mask=tensor(is_real))
+        results = whole_results(function, operands, g, uneven(classes))
+        op.check([x[::2] for x in results], [x[::2] for x in operands], g[::2], PATH)
+        assert not any(x[1::2].any() for x in results)
 
 
 def hooks_and_a_second_backward_pass():
@@ -246,6 +278,8 @@ def refusals():
         (ValueError, "the class axis is empty", lambda: kl(x[:, :0], x[:, :0])),
         (ValueError, "differ in the labels", lambda: pick(x, label + 99 * is_odd)),
         (ValueError, "differ in the labels", lambda: pick(x, label.flip(0) if is_odd else label)),
+        (ValueError, "differ in .*mask", lambda: kl(x, x, row_mask=label + is_odd)),
+        (ValueError, "differ in .*mask", lambda: kl(x, x, row_mask=label if is_odd else None)),
         (ValueError, f"label 99 is neither one of the {3 * RANKS}", lambda: pick(x, label + 99)),
     ]:
         with pytest.raises(error, match=message):
@@ -304,10 +338,11 @@ def training_behind_a_layer_that_is_split_by_columns():
 def the_recipe():
     teacher, student = KL.ordinary("bfloat16", (4, 600))
     tokens, cuts, g = np.array([0, 130, 599, 7]), uneven(600), np.ones(4, "f4")
+    is_real = paddle.ones([4], "bool")
 
     def recipe(student):
         return recipes.tensor_parallel(
-            tensor(mine(teacher, cuts)), student, tensor(tokens), 0.7, GROUP
+            tensor(mine(teacher, cuts)), student, tensor(tokens), 0.7, is_real, GROUP
         )
 
     value, gradient = whole_results(recipe, [student], g, cuts)
@@ -330,13 +365,14 @@ def traffic():
             sizes.append(own.size * own.element_size())
             all_gather(result, own, group, **options)
 
-        operands = [tensor(x, grad=True) for x in KL.ordinary("float32", shape)[:arity]]
+        arrays = (op if op in FEW_LOSSES else KL).ordinary("float32", shape)[:arity]
+        operands = [tensor(x, grad=True) for x in arrays]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(dist.stream, "all_gather", counting)
             op(*operands, group=GROUP).sum().backward()
         return sizes
 
-    for op, arity in [*((op, op.arity) for op in LOGIT_TABLE), (with_labels, 1)]:
+    for op, arity in [*((op, op.arity) for op in LOGITS_AND_LOSSES), (with_labels, 1)]:
         few, long, many = (
             bytes_of_each_exchange(op, arity, shape) for shape in [(4, 1000), (4, 8000), (64, 5000)]
         )
@@ -377,6 +413,7 @@ def peak_memory():
     q.stop_gradient, label = False, paddle.arange(128)
     for call in [
         lambda: pn.kl_from_logits(p, q, group=GROUP),
+        lambda: SMOOTHED(q, group=GROUP),
         lambda: sum(pn.log_prob_from_logits(q, label, return_entropy=True, group=GROUP)),
     ]:
         q.clear_gradient(False)
@@ -384,13 +421,17 @@ def peak_memory():
         assert 0.9 <= peak / (4 * p.size) <= 1.25, peak
 
 
-for op in LOGIT_TABLE:
+for op in LOGITS_AND_LOSSES:
+    if op.reduces:
+        dropped_rows(op)
     hard_rows(op)
     odd_slices(op)
     saved_tensors_that_are_put_away(op)
 a_tiny_divergence()
 a_broadcast_teacher()
 labels()
+cross_entropy_at_the_labels_of_each_rank()
+logsumexp_of_nothing()
 hooks_and_a_second_backward_pass()
 ranks_that_differ_in_their_path()
 graphs_that_differ_between_the_ranks()

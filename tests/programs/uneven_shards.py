@@ -9,6 +9,7 @@ import paddle_numerics as pn
 
 from ..elementwise.table import ROWS, TABLE
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.losses import LOGITS_AND_LOSSES
 from ..logits.table import LOGIT_TABLE
 from ..support.arrays import assert_close, assert_identical, numpy, tensor, wide
 from ..support.derivatives import second_order, sum_to
@@ -62,6 +63,19 @@ def labels(shape, cut, path):
         paddle.autograd.backward(results, [distribute(each, of_rows, False) for each in g.T])
         value = np.stack(list(map(whole, results)), -1)
         check_log_probs([value, whole(logits.grad)], x, label, g, path)
+
+
+def dropped_rows(shape, cut, path):
+    (x,), op = LOG_SOFTMAX.ordinary("float32", shape), LOGIT_TABLE[1]
+    is_real, g, of_rows = np.arange(len(x)) % 2 == 0, op.incoming([x]), None if cut else 0
+    x[~is_real] = np.nan
+    for given in (tensor(is_real), distribute(is_real.astype("i8"), of_rows, grad=False)):
+        logits = distribute(x, cut)
+        result = op(logits, row_mask=given)
+        result.backward(distribute(g, of_rows, grad=False))
+        results = [whole(result), whole(logits.grad)]
+        op.check([each[::2] for each in results], [x[::2]], g[::2], path)
+        assert not any(each[1::2].any() for each in results)
 
 
 def a_loss_of_paddles_own_steps():
@@ -155,10 +169,11 @@ for path in ("native", "portable"):
             for dtype in ("float32", "float64"):  # the CPU cannot shard half types
                 for op in TABLE:
                     elementwise(op, shape, cut, dtype, path)
-                for op in LOGIT_TABLE:
+                for op in LOGITS_AND_LOSSES if dtype == "float32" else LOGIT_TABLE:
                     for axis in (0, 1):
                         of_logits(op, shape, cut, axis, dtype, path)
             labels(shape, cut, path)
+            dropped_rows(shape, cut, path)
             operands_that_are_placed_differently(shape, cut)
             promotion_and_the_other_forms(shape, cut, path)
         for op in LOGIT_TABLE:

@@ -26,6 +26,7 @@ from ..logits.simulation import LIBRARY
 from ..support.arrays import np_dtype
 
 LABEL, ENTROPY, KL, JS = (f"{each}_from_logits" for each in ("log_prob", "entropy", "kl", "js"))
+CROSS_ENTROPY = "cross_entropy_from_logits"
 
 
 def scaled(factor, where=np.s_[...], output=0):
@@ -43,6 +44,10 @@ def only_the_largest(call):
 
 def three_more(call):
     call.outputs[0][..., 0] += call.outputs[0].dtype.type(3)
+
+
+def a_tiny_entry(call):
+    call.outputs[0][2, -1] = 1e-30
 
 
 def without_nan(call):
@@ -103,6 +108,24 @@ FAULTS = {
         scaled(1 + 1e-11, output=2),
     ),
     "split classes": (KL, "float32", lambda c: c.is_split and c.order == 0, scaled(1 + 3e-5)),
+    "a dropped row": (
+        CROSS_ENTROPY,
+        "float32",
+        lambda c: c.order == 1 and c.classes > 8192,
+        a_tiny_entry,
+    ),
+    "the gradient of soft labels": (
+        CROSS_ENTROPY,
+        "float16",
+        lambda c: c.order == 1,
+        scaled(1 + 2**-8, output=1),
+    ),
+    "eight ULP of a logsumexp": (
+        "logsumexp",
+        "float32",
+        lambda c: c.order == 0,
+        scaled(1 + 2**-20),
+    ),
     "the last element's last bit": ("xlog1py", "float16", lambda c: c.part == 0, last_bit),
     "a summed gradient": ("kl_div", "float64", lambda c: c.outputs[-1].size == 1, last_bit),
     "an elementwise second derivative": ("expm1mx", "bfloat16", lambda c: c.part == 3, last_bit),

@@ -6,6 +6,7 @@ import pytest
 
 from ..elementwise.table import ROWS, each_differentiable
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.losses import check_one_of_all_losses, inputs_of_all_losses
 from ..logits.table import each_of_logits, hard_pairs, stacked
 from ..support.arrays import assert_identical, special_grid
 from ..support.processes import run
@@ -52,6 +53,12 @@ def test_labels_and_a_temperature(route, folder):
     labels = some_labels(x, 3)
     result = infer(folder / f"{route}-labels.onnx", [x, labels])
     check_log_probs([result], x, labels, incoming_for(x, labels, True), "portable", 0.7)
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_losses_and_a_row_mask(index, folder):
+    result = infer(folder / "losses.onnx", inputs_of_all_losses())
+    check_one_of_all_losses(index, [result[:, [index]]], "portable")
 
 
 @each_dtype

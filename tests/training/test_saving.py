@@ -10,9 +10,11 @@ from packaging.version import Version
 from paddle.static import InputSpec
 
 import paddle_numerics as pn
+from paddle_numerics._logits.options import RowOptions
 
 from ..elementwise.table import ROWS, TABLE, each_differentiable
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
+from ..logits.losses import all_losses, check_one_of_all_losses, inputs_of_all_losses
 from ..logits.table import LOGIT_TABLE, hard_pairs
 from ..programs.serve import predict
 from ..support.arrays import assert_close, assert_identical, finfo, special_grid, tensor, wide
@@ -280,6 +282,44 @@ def test_a_model_with_labels_and_a_temperature_is_served_and_trained(path, tmp_p
         loaded(leaf, paddle.to_tensor(labels))[0].backward(tensor(g))
         for name in ("loaded", "predicted"):
             check_log_probs([read(folder, name)[0], leaf.grad.numpy()], x, labels, g, path, 0.7)
+
+
+class OfLosses(OfLogits):
+    def forward(self, x, y):
+        return all_losses(x + self.bias, y)
+
+
+def save_of_losses(folder):
+    inputs = [InputSpec([None, None], name=name) for name in "xy"]
+    paddle.jit.save(OfLosses(), str(folder / "model"), inputs)
+
+
+@pytest.mark.slow
+def test_a_model_of_losses_with_a_row_mask_is_served_and_trained(path, tmp_path):
+    save_of_losses(tmp_path)
+    x, y = inputs_of_all_losses()
+    np.savez(tmp_path / "inputs.npz", x, y)
+    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", tmp_path)
+    loaded = paddle.jit.load(str(tmp_path / "model"))
+    loaded.train()
+    for i in range(3):
+        leaf = tensor(x, grad=True)
+        loaded(leaf, tensor(y))[i].sum().backward()
+        for name in ("loaded", "predicted"):
+            check_one_of_all_losses(i, [read(tmp_path, name)[i], leaf.grad.numpy()], path)
+
+
+def test_a_list_of_options_from_an_earlier_or_a_later_release(native, tmp_path, monkeypatch):
+    def served(words):
+        monkeypatch.setattr(RowOptions, "words", words)
+        model = paddle.jit.to_static(lambda x: pn.js_from_logits(x, -x), full_graph=True)
+        paddle.jit.save(model, str(tmp_path / "model"), [InputSpec([2])])
+        return paddle.jit.load(str(tmp_path / "model"))(tensor(x[0])).numpy().reshape(1, 1)
+
+    x = np.float32([[1, 0]])
+    LOGIT_TABLE[3].check([served(lambda _: ())], [x, -x], np.ones((1, 1)), "native")
+    with pytest.raises(Exception, match="saved by a later release"):
+        served(lambda _: (0,) * (len(RowOptions()) + 1))
 
 
 def test_a_native_save_after_a_portable_one(tmp_path):

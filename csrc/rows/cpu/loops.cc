@@ -1,4 +1,5 @@
 // Compiled once per instruction set, with PN_RUN_ROWS naming the one exported function.
+#include <bitset>
 #include <memory>
 #include <new>
 
@@ -13,6 +14,22 @@ __attribute__((noinline)) auto run_group(Lanes<V>& team, int64_t first, int rows
   team.move_to(first, rows);
   return run_rows<Function>(team, team.job.order,
                             Lanes<V>::kIsWide ? Summaries::kFound : Summaries::kEither);
+}
+
+// A bit for each row of a group.
+using Rows = std::bitset<kWideVectorBytes / sizeof(float)>;
+
+inline Rows dropped_among(const RowJob& job, int64_t first, int rows) {
+  Rows dropped;
+  if (!job.row_mask.data && !job.skips_ignored_rows) return dropped;
+  for (int i = 0; i < rows; ++i) dropped[i] = Row<float>{job, first + i, 0, 1, 0, 0}.is_dropped();
+  return dropped;
+}
+
+__attribute__((noinline)) void clear(const RowJob& job, int64_t first, Rows dropped) {
+  for (size_t i = 0; i < dropped.size(); ++i) {
+    if (dropped[i]) Row<float>{job, first + int64_t(i), 0, 1, 0, 0}.clear();
+  }
 }
 
 // Their buffers are too large for a thread's stack, which may be small.
@@ -32,15 +49,22 @@ __attribute__((noinline)) bool run_groups(const RowJob& job, bool across, int64_
   if (!teams) return false;
   for (int64_t first = begin; first < end; first += together) {
     const int rows = int(std::min<int64_t>(together, end - first));
-    typename Floats::Mask is_done = 0;
-    if (job.tries_float) is_done = run_group<Function>(teams->in_float, first, rows);
-    if (everywhere(is_done)) continue;
-
-    // A row's bits do not depend on its neighbours, so those that are done are left alone.
-    for (int lane = 0, count = 0; lane < rows; lane += std::max(count, 1)) {
-      for (count = 0; count < doubles && lane + count < rows && !is_done[lane + count];) ++count;
-      if (count > 0) run_group<Function>(teams->in_double, first + lane, count);
+    const Rows dropped = dropped_among(job, first, rows);
+    if (dropped.none() || dropped.count() < size_t(rows)) {
+      typename Floats::Mask is_done = 0;
+      if (job.tries_float) is_done = run_group<Function>(teams->in_float, first, rows);
+      // A row's bits do not depend on its neighbours, so those that are done are left alone.
+      const auto needs_double = [&](int lane) {
+        return lane < rows && !is_done[lane] && !dropped[lane];
+      };
+      for (int lane = everywhere(is_done) ? rows : 0, count = 0; lane < rows;
+           lane += std::max(count, 1)) {
+        for (count = 0; count < doubles && needs_double(lane + count);) ++count;
+        if (count > 0) run_group<Function>(teams->in_double, first + lane, count);
+      }
     }
+    // A dropped row has been computed if it shares a vector with others.
+    if (dropped.any()) clear(job, first, dropped);
   }
   return true;
 }
@@ -50,8 +74,8 @@ __attribute__((noinline)) bool run_groups(const RowJob& job, bool across, int64_
 bool PN_RUN_ROWS(const RowJob& job, bool across, int64_t begin, int64_t end) {
   return visit_function(job.op, [&](auto function) {
     using Function = decltype(function);
-    // Wide vectors take long to compile, so JS and the narrowest registers go without.
-    if constexpr (!std::is_same_v<Function, Js> && kRegisterBytes > 16) {
+    // Wide vectors take long to compile, so some functions and the narrowest registers go without.
+    if constexpr (Function::kUsesWideVectors && kRegisterBytes > 16) {
       using Floats = Vector<float, kWideVectorBytes / kRegisterBytes>;
       if (job.classes <= kFewClasses && end - begin >= Floats::kLanes && !job.summaries &&
           !job.split.ranks) {

@@ -13,7 +13,7 @@ template <class V, int kReads>
 struct Chunk {
   static constexpr int kCapacity = kChunk;
 
-  Span<V> spans[PN_MAX_INPUTS];
+  Span<V> spans[kRowInputs];
   int count;
 
   template <class Visit>
@@ -23,7 +23,7 @@ struct Chunk {
   PN_FUNCTION Inputs<V> operator[](int i) const {
     const auto at = [&](int input)
                         PN_INLINED { return kReads >> input & 1 ? spans[input][i] : V(0); };
-    return {at(kP), at(kQ), at(kG), at(kAtP), at(kAtQ)};
+    return {at(kP), at(kQ), at(kG), at(kAtP), at(kAtQ), at(kSoftLabel)};
   }
 };
 
@@ -145,12 +145,15 @@ class Lanes {
   template <int kReads>
   PN_FUNCTION Chunk<V, kReads> chunk(int64_t first, int longest) {
     Chunk<V, kReads> in = {{}, int(std::min<int64_t>(longest, steps_ - first))};
-    unrolled<PN_MAX_INPUTS>([&](int input) PN_INLINED {
+    unrolled<kRowInputs>([&](int input) PN_INLINED {
       if (kReads >> input & 1) in.spans[input] = span_of(input, first, in.count);
     });
     return in;
   }
   __attribute__((noinline)) Span<V> span_of(int input, int64_t first, int count) {
+    // Hard labels take the loops of soft ones, with soft labels of 0.
+    static typename FormatOf<V>::Bits zeros[kHeld * kLanes];
+    if (!job.inputs[input].data) return {zeros};
     inputs_[input].open(group_, job.inputs[input]);
     const Span<V> span = inputs_[input].read(first, count, input <= kQ ? -INFINITY : 0);
     if (!group_.across && job.inputs[input].dtype >= PN_FLOAT32) {
@@ -195,7 +198,7 @@ class Lanes {
 
   Group group_;
   const int64_t steps_;
-  Strip<V> inputs_[PN_MAX_INPUTS], outputs_[PN_MAX_CALLS];
+  Strip<V> inputs_[kRowInputs], outputs_[PN_MAX_CALLS];
 };
 
 }  // namespace

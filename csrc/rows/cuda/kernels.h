@@ -31,6 +31,7 @@ struct RowsInFloat {
       stretch = uint32_t(row) % a.stretches, row = uint32_t(row) / a.stretches;
     if (row >= a.job.rows || !takes_part(a, thread)) return;
     Threads<Packs<F>> team(a, row, stretch);
+    if (team.is_dropped()) return;  // The kernel in double clears it.
     const bool is_valid =
         run_rows<Function>(team, kOrder, kLoads ? Summaries::kLoaded : Summaries::kFound);
     if (team.leads() && stretch == 0) a.needs_double[row] = !is_valid;
@@ -46,8 +47,9 @@ struct RowsInDouble {
   static PN_FUNCTION void run(const Arguments& a, Index thread) {
     const int64_t row = thread >> a.team_bits;
     if (row >= a.job.rows || !takes_part(a, thread)) return;
-    if (a.needs_double && !a.needs_double[row]) return;
     Threads<Doubles> team(a, row, 0);
+    if (team.is_dropped()) return team.clear();
+    if (a.needs_double && !a.needs_double[row]) return;
     run_rows<Function>(team, a.job.order, Summaries::kEither);
   }
 };

@@ -167,6 +167,11 @@ class Threads {
     return of(row(0));
   }
 
+  PN_FUNCTION bool is_dropped() const { return row(0).is_dropped(); }
+  PN_FUNCTION void clear() const {
+    each_member(size_, [&](int member) { row(member).clear(); });
+  }
+
   PN_FUNCTION bool leads() const {
 #ifdef __CUDA_ARCH__
     return (int(threadIdx.x) & (size_ - 1)) == 0;
@@ -178,13 +183,13 @@ class Threads {
  private:
   template <int kReads, int kCount>
   struct Reader {
-    Access inputs[PN_MAX_INPUTS];
+    Access inputs[kRowInputs];
     typename Access::template Raw<kCount> logits[2];
     Index step;
 
     PN_FUNCTION explicit Reader(const Threads& team) : step(team.size_ * Access::kLanes) {
-      PN_EACH(i, PN_MAX_INPUTS) {
-        if (kReads >> i & 1) inputs[i].open(team.job.inputs[i], team.row_, team.skew_, i == kG);
+      PN_EACH(i, kRowInputs) {
+        if (kReads >> i & 1) inputs[i].open(team.job.inputs[i], team.row_, team.skew_, i >= kG);
       }
     }
     PN_FUNCTION Index span() const { return step * (kCount / Access::kLanes); }
@@ -193,7 +198,7 @@ class Threads {
     }
     PN_FUNCTION Tile<Number, kCount> take(Index first) const {
       Tile<Number, kCount> tile = {};
-      PN_EACH(i, PN_MAX_INPUTS)
+      PN_EACH(i, kRowInputs)
       if (i > kQ && kReads >> i & 1) inputs[i].read_gradient(first, step, tile.of[i]);
       PN_EACH(i, 2) if (kReads >> i & 1) Access::template unpack<kCount>(logits[i], tile.of[i]);
       return tile;

@@ -11,14 +11,14 @@ namespace {
 template <class T, int kCount>
 struct Tile {
   static constexpr int kCapacity = kCount;
-  T of[PN_MAX_INPUTS][kCount];
+  T of[kRowInputs][kCount];
 
   template <class Visit>
   PN_FUNCTION void each(Visit visit) const {
     PN_EACH(i, kCount) visit(i);
   }
   PN_FUNCTION Inputs<T> operator[](int i) const {
-    return {of[kP][i], of[kQ][i], of[kG][i], of[kAtP][i], of[kAtQ][i]};
+    return {of[kP][i], of[kQ][i], of[kG][i], of[kAtP][i], of[kAtQ][i], of[kSoftLabel][i]};
   }
 };
 
@@ -67,7 +67,9 @@ class Packs {
 
   template <int kCount>
   PN_FUNCTION void read_gradient(Index first, Index step, float (&values)[kCount]) const {
-    if (is_wide_) {
+    if (!data_) {  // There are no soft labels.
+      PN_EACH(i, kCount) values[i] = 0;
+    } else if (is_wide_) {
       PN_EACH(k, kCount / kLanes) {
         const auto pack = run<uint32_t>(first + k * step, 0);
         PN_EACH(i, kLanes) values[k * kLanes + i] = from_bits<float>(pack[i]);

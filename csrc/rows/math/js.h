@@ -11,7 +11,7 @@ namespace pn {
 namespace {
 
 struct Js {
-  static constexpr bool kIsHeavy = true;
+  static constexpr bool kIsHeavy = true, kUsesWideVectors = false;
   static constexpr int kReductionsInFloat = 2;
 
   // What is known of one operand's L. Only the differences of L count, so float64 subtracts its

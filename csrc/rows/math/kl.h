@@ -7,7 +7,7 @@ namespace pn {
 namespace {
 
 struct Kl {
-  static constexpr bool kIsHeavy = true;
+  static constexpr bool kIsHeavy = true, kUsesWideVectors = true;
   static constexpr int kReductionsInFloat = 1;
 
   template <class T>

@@ -2,13 +2,14 @@
 // With no labels, this is entropy_from_logits.
 #pragma once
 
+#include "rows/math/labels.h"
 #include "rows/math/softmax.h"
 
 namespace pn {
 namespace {
 
 struct LogProb {
-  static constexpr bool kIsHeavy = false;
+  static constexpr bool kIsHeavy = false, kUsesWideVectors = true;
   static constexpr int kReductionsInFloat = 1;
 
   template <class T>
@@ -19,35 +20,13 @@ struct LogProb {
     return Softmax<T>::template of<Precision::kMiddle>(team);
   }
 
-  // Calls visit(index, label) for this thread's share of the labels.
-  template <class Row, class Visit>
-  static PN_FUNCTION void each_label(const Row& row, Visit visit) {
-    for (int64_t i = row.first; i < row.job.labels.length; i += row.step) visit(i, row.label(i));
-  }
-  static PN_FUNCTION bool is_a_class(const RowJob& job, int64_t label) {
-    return label >= 0 && label < job.split.all_classes && label != job.options.ignore_index;
-  }
-  // An ignored label gives 0, and any other that is no class gives NaN.
-  template <class N>
-  static PN_FUNCTION N result_without_a_class(const RowJob& job, int64_t label) {
-    return label == job.options.ignore_index ? 0 : not_a_number<N>();
-  }
-
   template <class Team, class T>
   static PN_FUNCTION void value(Team& team, const Softmax<T>& all_rows) {
     using N = ElementOf<T>;
     const RowJob& job = team.job;
     if (job.with_entropy) team.write(kValue, job.labels.length, all_rows.entropy());
     team.each_row(all_rows, [&](const auto& row, const Softmax<N>& s) {
-      each_label(row, [&](int64_t i, int64_t label) {
-        if (!is_a_class(job, label))
-          return row.write(kValue, i, result_without_a_class<N>(job, label));
-        // The caller takes the result for another rank's class from that rank.
-        const int64_t place = label - job.split.first_class;
-        const bool is_here = place >= 0 && place < job.classes;
-        row.write(kValue, i,
-                  is_here ? s.log_probability(Scale<N>(job), row.read(kP, place)) : N(0));
-      });
+      write_at_labels(row, [&](N logit) { return s.log_probability(Scale<N>(job), logit); });
     });
   }
 

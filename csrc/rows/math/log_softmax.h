@@ -7,7 +7,7 @@ namespace pn {
 namespace {
 
 struct LogSoftmax {
-  static constexpr bool kIsHeavy = false;
+  static constexpr bool kIsHeavy = false, kUsesWideVectors = true;
   static constexpr int kReductionsInFloat = 1;
 
   template <class T>

@@ -5,8 +5,10 @@
 //   value, gradients, second_order   write the results, from the State
 //   kReductionsInFloat               how many reductions `find` makes in float32
 //   kIsHeavy                         whether its gradient needs many of a GPU's registers
+//   kUsesWideVectors                 whether a CPU compiles it once more, for rows of few classes
 #pragma once
 
+#include "rows/math/cross_entropy.h"
 #include "rows/math/js.h"
 #include "rows/math/kl.h"
 #include "rows/math/log_prob.h"

@@ -12,10 +12,10 @@ namespace {
 template <class T, Precision kPrecision>
 struct SoftmaxSummariser {
   struct Summary {
-    T top, rest, error;  // `error` is what `rest` has lost in merges, with Precision::kFull
+    T top, rest, error;  // `error` is what `rest` has lost in merges, from Precision::kFull on
     T moment;            // the sum of weight times gap
   };
-  static constexpr int kLongestTile = kPrecision == Precision::kFull ? 16 : 32;
+  static constexpr int kLongestTile = kPrecision >= Precision::kFull ? 16 : 32;
   static constexpr ElementOf<T> kOne = kWeightOfTop<T>;
 
   Scale<T> scale;
@@ -45,7 +45,7 @@ struct SoftmaxSummariser {
     const Pair<T> rest = exact_sum(high(a.rest, b.rest), added);
     const T error = fused(shrinking, high(b.error, a.error), high(a.error, b.error) + rest.lo);
     const T moment = fused(added, low.gap, shrinking * high(b.moment, a.moment));
-    return {top, rest.hi, kPrecision == Precision::kFull ? error : T(0),
+    return {top, rest.hi, kPrecision >= Precision::kFull ? error : T(0),
             high(a.moment, b.moment) + moment};
   }
 };

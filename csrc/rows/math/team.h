@@ -11,7 +11,8 @@
 //   load<State>(table, length), save(table, length, state)   `length` doubles for each row
 //   each_row(state, f), of_each_row(f)   plain code for one row's labels, which is given a `Row`
 //
-// kReads has a bit for each RowInput. Classes beyond a row's end are masked, and have no gradient.
+// kReads has a bit for each RowInput. Classes beyond a row's end are masked, and have no gradient
+// and no soft label.
 //
 // Every function is first tried in float32. If that cannot keep the error bounds for a row, the row
 // is computed again in float64. thresholds.h says when.
@@ -35,7 +36,7 @@ constexpr int kOfP = 1 << kP, kOfBoth = kOfP | 1 << kQ;
 
 template <class T>
 struct Inputs {
-  T p, q, g, at_p, at_q;
+  T p, q, g, at_p, at_q, soft_label;
 };
 
 template <class T, int kCount>

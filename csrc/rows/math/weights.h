@@ -71,7 +71,8 @@ PN_FUNCTION float rough_exp2(float x) {
 enum class Precision {
   kLow,     // 1.8e-7 of that gap
   kMiddle,  // 1.2e-7 of that gap
-  kFull     // nothing. Doubles always have this precision.
+  kFull,    // nothing. Doubles always have at least this precision.
+  kFinest   // In double, the weight is also rounded once, though it is a square.
 };
 
 template <class T>
@@ -98,6 +99,12 @@ class Scale {
     return kIsSingle<T> ? difference : difference * t_.boost;
   }
   PN_FUNCTION T scaled(T gap) const { return gap * t_.inverse; }
+  // scaled(gap) + addend, where the two may cancel.
+  PN_FUNCTION T scaled_plus(T gap, Pair<T> addend) const {
+    const T sum = fused(gap, T(t_.inverse), addend.hi);
+    return pick(magnitude(sum) < infinity<T>(), sum + fused(gap, T(t_.inverse_error), addend.lo),
+                sum);
+  }
   // x / temperature.
   PN_FUNCTION T divided(T x) const { return boosted(x * (t_.inverse * t_.shrink)); }
 
@@ -115,15 +122,26 @@ class Scale {
       const T rounder =
           T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
       const T placed = fused(gap, T(t_.octaves), rounder);
+      const T power = from_bits<T>(to_bits(placed) << F::kFractionBits);
+      const T lost = zero_where(whole <= t_.floor, boosted(exact_sum(logit, -top).lo));
+      if constexpr (kPrecision == Precision::kFinest) {
+        // The fraction is exact. All that it lacks, and the root's rounding, correct the square.
+        constexpr double kLog2 = 0x1.62e42fefa39efp-1;
+        const T octaves = gap * t_.octaves, fraction = octaves + (rounder - placed);
+        const T missing = fused(gap, T(t_.octaves), -octaves) +
+                          fused(lost, T(t_.octaves), gap * t_.octaves_error);
+        const T tail = exp2_tail(fraction), root = fused(tail, fraction, T(1));
+        const T error = fused(root * kLog2, missing, fused(tail, fraction, 1 - root)) * power;
+        return {fused(root * power, root * power, root * power * (error + error)), root * power,
+                gap};
+      }
       T fraction = fused(gap, T(t_.octaves), rounder - placed);
       if constexpr (!kIsSingle<T> || kPrecision != Precision::kLow) {
         fraction = fused(gap, T(t_.octaves_error), fraction);
       }
       if constexpr (!kIsSingle<T> || kPrecision == Precision::kFull) {
-        const T lost = zero_where(whole <= t_.floor, boosted(exact_sum(logit, -top).lo));
         fraction = fused(lost, T(t_.octaves), fraction);
       }
-      const T power = from_bits<T>(to_bits(placed) << F::kFractionBits);
       const T result = fused(exp2_tail(fraction), fraction, T(1)) * power;
       return {kIsSingle<T> ? result : result * result, result, gap};
     }

@@ -38,7 +38,7 @@ from .tensors import from_bits, tensor_of, to_bits, values_of
 _PIECE = 1000
 
 # The largest error as a share of its bound, and where it is.
-Finding = tuple[float, str]
+Error = tuple[float, str]
 
 
 def _points(dtype: str, count: int) -> list[tuple[float, ...]]:
@@ -72,7 +72,7 @@ def _ulp(dtype: str, least: float = 0) -> Callable[[float], float]:
     )
 
 
-def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
+def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Error]:
     count, bounds = OPERAND_COUNTS[name], ELEMENTWISE[name].bounds
     assert bounds
     points = _points(dtype, count)
@@ -109,7 +109,7 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Findin
             )
 
 
-def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
+def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Error]:
     points, sign = _points(dtype, OPERAND_COUNTS[name]), 1 << (FORMATS[dtype].width - 1)
 
     def place(x: float) -> int:
@@ -156,7 +156,7 @@ def _rows(dtype: str) -> Iterator[Sequence[list[float]]]:
             yield [[round_to(dtype, x) for x in row] for row in pair]
 
 
-def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Finding]:
+def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Error]:
     def unit(part: int, least: float) -> Callable[[float], float]:
         if dtype in HALVES:
             return _ulp(dtype, least)
@@ -184,13 +184,15 @@ def _check_of_logits(name: str, dtype: str, portable: bool) -> Iterator[Finding]
 
 def _of_logits(name: str, operands: list[paddle.Tensor]) -> paddle.Tensor:
     """In the operands' dtype, and with the first class for any label."""
-    if name == "log_prob_from_logits":
-        label = paddle.to_tensor(np.zeros(operands[0].shape[:-1], "int64"))
-        return pn.log_prob_from_logits(operands[0], label, dtype=operands[0].dtype)
-    return getattr(pn, name)(*operands)
+    options: dict[str, Any] = {"axis": -1, "dtype": operands[0].dtype}
+    if name == "cross_entropy_from_logits":
+        options |= {"label_smoothing": truth.LABEL_SMOOTHING, "z_loss": truth.Z_LOSS}
+    if OF_LOGITS[name].labels:
+        operands = [*operands, paddle.to_tensor(np.zeros(operands[0].shape[:-1], "int64"))]
+    return getattr(pn, name)(*operands, **options)
 
 
-def _findings(name: str, dtype: str, backend: str, device: str) -> Iterator[Finding]:
+def _errors(name: str, dtype: str, backend: str, device: str) -> Iterator[Error]:
     if name in streams.CHECKS:
         yield 0, ""
         yield from ((math.inf, each) for each in streams.CHECKS[name](dtype))
@@ -211,7 +213,7 @@ def main(backend: Any, device: str, library: str | None = None) -> None:
         for name, dtype in itertools.product(functions_of(backend, device), FLOATS):
             paddle.set_device(device)
             try:
-                share, place = max(_findings(name, dtype, backend, device))
+                share, place = max(_errors(name, dtype, backend, device))
             except Exception as error:
                 share, place = math.inf, f"{type(error).__name__}: {str(error).strip()[:300]}"
             print(json.dumps([name, dtype, share, place]), flush=True)

@@ -31,17 +31,19 @@ class _Case(NamedTuple):
     is_split: bool = False
     order: int = 1
     labels: int = 3
+    has_row_mask: bool = False
+    target: str = "smoothed"  # of cross entropy; or "plain", or "soft"
     only: tuple[str, str] | None = None  # a function and a dtype, for a case that takes long
 
 
 _CASES = [
-    _Case("a thread for each row", 5, rows=300, labels=1),
-    _Case("a warp for each row", 151, widens=True, is_broadcast=True),
-    _Case("saved summaries", 701, labels=40),
-    _Case("a block for each stretch", 8301, widens=True),
-    _Case("an inner axis", 70, is_inner=True),
+    _Case("a thread for each row", 5, rows=300, labels=1, has_row_mask=True, target="plain"),
+    _Case("a warp for each row", 151, widens=True, is_broadcast=True, target="soft"),
+    _Case("saved summaries", 701, labels=40, target="soft"),
+    _Case("a block for each stretch", 8301, widens=True, has_row_mask=True),
+    _Case("an inner axis", 70, is_inner=True, has_row_mask=True, target="soft"),
     _Case("split classes", 600, is_split=True),
-    _Case("second derivatives by threads", 6, order=2),
+    _Case("second derivatives by threads", 6, order=2, target="soft"),
     _Case("second derivatives by warps", 70, order=2, is_inner=True),
     _Case("second derivatives by blocks", 4097, rows=2, order=2),
     _Case("many rows side by side", 65, 2**14, True, only=("entropy_from_logits", "bfloat16")),
@@ -75,7 +77,7 @@ def _logits(case: _Case, random: np.random.Generator) -> Any:
     q = p + noise / 4
     q[one_hot, 1], q[masked, 2] = 3, 0
     p[undefined, -1] = np.nan
-    return [p, q[2:3] if case.is_broadcast else q]
+    return [p, q]
 
 
 def _labels(case: _Case, x: Any, random: np.random.Generator) -> Any:
@@ -87,31 +89,46 @@ def _labels(case: _Case, x: Any, random: np.random.Generator) -> Any:
     return labels.astype("i4" if case.widens else "i8")
 
 
+def _called(
+    name: str, case: _Case, operands: list[Tensor], integers: list[Tensor], dtype: str
+) -> list[Tensor]:
+    """The results, with the class axis kept."""
+    (labels, row_mask), axis = integers, -1 - case.is_inner
+    options: dict[str, Any] = {"axis": axis, "temperature": 0.7, "dtype": dtype}
+    options |= {"group": _Mirror()} if case.is_split else {}
+    if name == "log_softmax":
+        return [pn.log_softmax(operands[0], **options)]
+    options |= {"row_mask": row_mask} if case.has_row_mask else {}
+    if name == "log_prob_from_logits":
+        picked, entropy = pn.log_prob_from_logits(
+            operands[0], labels, return_entropy=True, **options
+        )
+        return [picked, entropy.unsqueeze(axis)]
+    if name != "cross_entropy_from_logits":
+        return [getattr(pn, name)(*operands, keepdim=True, **options)]
+    options |= {"label_smoothing": 0.1, "z_loss": 0.01} if case.target != "plain" else {}
+    target = operands[1] if case.target == "soft" else labels[0] if case.is_inner else labels[:, 0]
+    return [pn.cross_entropy_from_logits(operands[0], target, **options).unsqueeze(axis)]
+
+
 def _results(name: str, case: _Case, arrays: list[Any], dtype: str, result_dtype: str) -> list[Any]:
     """The value, the gradients, and any second derivatives, with the classes last."""
 
     def placed(x: Any) -> Any:
         return x.T.copy() if case.is_inner else x
 
-    *logits, weights, labels = arrays
-    operands, axis = [tensor_of(placed(x), dtype) for x in logits], -1 - case.is_inner
-    options: dict[str, Any] = {"axis": axis, "temperature": 0.7, "dtype": result_dtype}
-    options |= {"group": _Mirror()} if case.is_split else {}
-    if name == "log_prob_from_logits":
-        label = paddle.to_tensor(placed(labels))
-        picked, entropy = pn.log_prob_from_logits(
-            operands[0], label, return_entropy=True, **options
-        )
-        results = [picked, entropy.unsqueeze(axis)]
-    else:
-        options |= {"keepdim": True} if name != "log_softmax" else {}
-        results = [getattr(pn, name)(*operands, **options)]
-    lengths = [each.shape[axis] for each in results]
+    *floats, weights, labels = arrays
+    has_soft_labels = len(floats) > OPERAND_COUNTS[name]
+    dtypes = [dtype, result_dtype if has_soft_labels else dtype]
+    operands = [tensor_of(placed(x), each) for x, each in zip(floats, dtypes, strict=False)]
+    if case.is_broadcast and not has_soft_labels:  # Paddle would sum that operand's gradient.
+        operands[1:] = [q[2:3].detach() for q in operands[1:]]
+    wanted = [x for x in operands if not x.stop_gradient]
+    integers = [paddle.to_tensor(x) for x in (placed(labels), np.arange(case.rows) % 4 != 2)]
+    results = _called(name, case, operands, integers, result_dtype)
+
+    lengths = [each.shape[-1 - case.is_inner] for each in results]
     incoming = [tensor_of(placed(weights[:, :length]), result_dtype) for length in lengths]
-    # The gradient of a broadcast operand is summed by Paddle.
-    wanted = operands[:1] if case.is_broadcast else operands
-    for x in operands[len(wanted) :]:
-        x.stop_gradient = True
     found = paddle.grad(results, wanted, incoming, create_graph=case.order == 2)
     if case.order == 2:
         arriving = [tensor_of(placed(weights[:, ::step] - 1), dtype) for step in (1, -1)]
@@ -138,7 +155,9 @@ def _largest(x: Any) -> Any:
 def _faults(name: str, case: _Case, dtype: str, device: str) -> Iterator[str]:
     random, count = np.random.default_rng(case.classes), OPERAND_COUNTS[name]
     logits = [rounded(x, dtype) for x in _logits(case, random)[:count]]
-    # These are exact in every dtype.
+    if name == "cross_entropy_from_logits" and case.target == "soft":
+        logits.append(random.integers(0, 4, logits[0].shape) / 64 * np.isfinite(logits[0]))
+    # These are exact in every dtype, as are the soft labels.
     weights = random.integers(8, 64, (case.rows, max(case.classes, case.labels))) / 32
     arrays = [*logits, weights, _labels(case, logits[0], random)]
     paddle.set_device("cpu")
@@ -156,6 +175,9 @@ def _faults(name: str, case: _Case, dtype: str, device: str) -> Iterator[str]:
             is_of_js = name == "js_from_logits" and index <= count
             of_row = np.hstack(truths[1:3]) if is_of_js else true
             allowed = _allowed(_largest(of_row), own_dtype, 10)
+        if name == "logsumexp" and index == 0 and own_dtype not in HALVES:
+            size = np.maximum(np.abs(true), np.abs(logits[0].max(-1, keepdims=True)) / 0.7)
+            allowed = 4 * _ulp(size, own_dtype) * (1 + (own_dtype == "float64"))
         if name == "log_softmax" and index == 0 and own_dtype == "float32":
             allowed = np.minimum(allowed, 4 * _ulp(np.maximum(np.abs(true), 1), own_dtype))
         is_wrong = ~((np.abs(own - true) <= allowed) & np.isfinite(true) | (own == true))

@@ -103,3 +103,21 @@ def js_from_logits(p: Row, q: Row) -> list[Row]:
     of_p, toward_p = _mean(a, lambda i: (a[i] - mixture[i]) / 2)
     of_q, toward_q = _mean(b, lambda i: (b[i] - mixture[i]) / 2)
     return [[of_p + of_q], toward_p, toward_q]
+
+
+def logsumexp(x: Row) -> list[Row]:
+    logs = _logs(x)
+    return [[max(x) - max(logs)], [log.exp() for log in logs]]
+
+
+LABEL_SMOOTHING, Z_LOSS = 0.125, 0.03125
+
+
+def cross_entropy_from_logits(x: Row) -> list[Row]:
+    """Of the first class, with LABEL_SMOOTHING and Z_LOSS."""
+    logs, smoothing, z_loss = _logs(x), Decimal(LABEL_SMOOTHING), Decimal(Z_LOSS)
+    uniform, total = smoothing / sum(log > -INF for log in logs), max(x) - max(logs)
+    weights = [(i == 0) * (1 - smoothing) + (log > -INF) * uniform for i, log in enumerate(logs)]
+    pairs = list(zip(weights, logs, strict=True))
+    loss = z_loss * total * total - sum(weight * log for weight, log in pairs if weight)
+    return [[loss], [log.exp() * (1 + 2 * z_loss * total) - weight for weight, log in pairs]]

@@ -21,10 +21,18 @@ def expm1mx_series(x: Tensor, bound: int) -> Tensor:
 
 def log1p(y: Tensor) -> Tensor:
     """Not Paddle's, which on a GPU and in ONNX is log(1 + y)."""
+    log, excess = log1p_and_excess(y)
+    return log - excess
+
+
+def log1p_and_excess(y: Tensor) -> tuple[Tensor, Tensor]:
+    """log1p(y) is the first less the second, which is far smaller."""
     one = number(y, 1.0)
     total = one + y
     # What the sum has rounded away is put back. Where that is most of y, two terms of the series.
     excess = where(is_outside(total), 0.0, (total - one - y) / total)
     large = y.abs() > number(y, 2.0 ** (-format_of(y).fraction_bits // 2 - 2))
     small = where(large, 0.0, y)
-    return where(large, paddle.log(total) - excess, small - small * small * number(y, 0.5))
+    return where(large, paddle.log(total), small), where(
+        large, excess, small * small * number(y, 0.5)
+    )

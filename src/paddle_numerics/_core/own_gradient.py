@@ -47,7 +47,7 @@ def with_value(recorded: Tensor, value: Tensor) -> Tensor:
 
 
 def in_place_of(view: Tensor, value: Tensor, gradient_of: Callable[[Tensor], Tensor]) -> Tensor:
-    """`value`, with the history of a fresh `view` of an operand. Shape and dtype may differ.
+    """`value`, with the history of a fresh `view` of an operand, which must have its dtype.
 
     `gradient_of` turns what arrives into the operand's gradient. Only with create_graph is it given
     a tensor that needs a gradient.
@@ -140,8 +140,8 @@ def apply(
     # product also makes Paddle report such a change, as it does for its own operators.
     copies = [arrange(widen(x)) for x in operands]
     ones = ones_of_broadcast(*copies)
-    is_copy = ones is None and dtype_of(operands[0]) in HALVES and arrange is not _same
-    copies = copies if is_copy else [x * (number(x, 1.0) if ones is None else ones) for x in copies]
+    if ones is not None or arrange is _same or any(dtype_of(x) not in HALVES for x in operands):
+        copies = [x * (number(x, 1.0) if ones is None else ones) for x in copies]
     function = function_at(*(x.detach() for x in copies))
     value = arrange(function.value())
 

@@ -1,12 +1,14 @@
 """Checks the arguments of a function of logits, and makes a RowCall of them."""
 
+import math
 from typing import Any
 
 import numpy as np
+import paddle
 from numpy.typing import NDArray
 from paddle import Tensor
 
-from .._compat.convert import cast
+from .._compat.convert import cast, constant, narrow, widen
 from .._compat.dtypes import FLOATS, HALVES, INTEGERS, dtype_of, name_of, promote
 from .._compat.mode import Mode
 from .._compat.shapes import with_axis
@@ -15,6 +17,8 @@ from .._core.operands import checked, checked_beside, common_dtype, describe_typ
 from .._declarations import OF_LOGITS
 from .call import RowCall
 from .options import checked_options, flag, integer
+
+_LABEL_DTYPES = tuple(each for each in INTEGERS if each != "bool")
 
 
 def call_of(
@@ -25,6 +29,7 @@ def call_of(
     axis: Any,
     dtype: Any,
     keepdim: Any = True,
+    row_mask: Any = None,
     **options: Any,
 ) -> RowCall:
     """`given` has the logits, and then any labels."""
@@ -34,16 +39,29 @@ def call_of(
         _require_tensor(function, name, value)
     axis = _class_axis(function, logits, axis)
     operands = list(checked(mode, function, logits, FLOATS + INTEGERS).values())
+    labels = None
+    if declared.labels:
+        labels = _beside(mode, function, declared.labels, given[-1], operands[0])
+    are_soft = function == "cross_entropy_from_logits" and dtype_of(labels) in FLOATS
     # Integers that are to give float64 must not pass through float32.
     are_integers = dtype is not None and all(dtype_of(x) in INTEGERS for x in operands)
-    own = "float64" if are_integers and name_of(dtype) == "float64" else common_dtype(operands)
+    needs_float64 = (are_integers and name_of(dtype) == "float64") or (
+        are_soft and dtype_of(labels) == "float64"
+    )
+    own = "float64" if needs_float64 else common_dtype(operands)
     if dtype is None:
         dtype = "float32" if declared.labels and own in HALVES else own
     else:
         dtype = _result_dtype(function, dtype, own)
     keepdim, checked_ones = flag(function, "keepdim", keepdim), checked_options(function, options)
     call = RowCall(function, operands, own, axis, dtype, checked_ones, keepdim)
-    return _with_label(mode, call, declared.labels, given[-1]) if declared.labels else call
+    if labels is not None:
+        call = _with_soft_labels(call, labels) if are_soft else _with_labels(call, labels)
+    return (
+        call
+        if row_mask is None
+        else _with_row_mask(call, _beside(mode, function, "row_mask", row_mask, operands[0]))
+    )
 
 
 def _require_tensor(function: str, name: str, value: Any) -> None:
@@ -79,39 +97,101 @@ def _are_equal(a: list[int], b: list[int]) -> bool:
     return len(a) == len(b) and all(x == y or -1 in (x, y) for x, y in zip(a, b, strict=True))
 
 
-def _with_label(mode: Mode, call: RowCall, name: str, value: Any) -> RowCall:
-    function, x, axis = call.function, call.operands[0], call.axis
+def _beside(mode: Mode, function: str, name: str, value: Any, x: Tensor) -> Tensor:
     _require_tensor(function, name, value)
-    value = shards.with_memory(checked_beside(mode, function, name, value, x))
-    if dtype_of(value) not in ("int32", "int64"):
+    return checked_beside(mode, function, name, value, x)
+
+
+def _with_labels(call: RowCall, labels: Tensor) -> RowCall:
+    function, x, axis = call.function, call.operands[0], call.axis
+    name, takes_many = OF_LOGITS[function].labels, function == "log_prob_from_logits"
+    if dtype_of(labels) not in _LABEL_DTYPES:
+        accepted = ", ".join(_LABEL_DTYPES + FLOATS * (not takes_many))
         raise TypeError(
-            f"{function}(): '{name}' has dtype {dtype_of(value)}; accepted are int32, int64"
+            f"{function}(): '{name}' has dtype {dtype_of(labels)}; accepted are {accepted}"
         )
-    rows, given, has_axis = list(x.shape), list(value.shape), value.ndim == x.ndim
+    rows, given, has_axis = list(x.shape), list(labels.shape), labels.ndim == x.ndim
     del rows[axis]
-    if has_axis:
-        del given[axis]
-    if not _are_equal(given, rows):
+    count = given.pop(axis) if has_axis else 1
+    if not _are_equal(given, rows) or not (takes_many or count in (1, -1)):
         raise ValueError(
-            f"{function}(): '{name}' has shape {list(value.shape)}. For 'x' of shape "
+            f"{function}(): '{name}' has shape {list(labels.shape)}. For 'x' of shape "
             f"{list(x.shape)} it must be {rows}, or have one more axis in the place of the classes"
+            + ("" if takes_many else ", of extent 1. Soft labels must have a float dtype")
         )
-    return call._replace(label=value if has_axis else with_axis(value, axis), keepdim=has_axis)
+    labels = shards.with_memory(labels)
+    return call._replace(label=labels if has_axis else with_axis(labels, axis), keepdim=has_axis)
+
+
+def _with_soft_labels(call: RowCall, labels: Tensor) -> RowCall:
+    (x,) = call.operands
+    if not _are_equal(list(labels.shape), list(x.shape)):
+        raise ValueError(
+            f"{call.function}(): a float 'target' has soft labels, and must have the shape of 'x', "
+            f"{list(x.shape)}, not {list(labels.shape)}. Classes must have an integer dtype"
+        )
+    options = call.options._replace(has_soft_labels=True)
+    return call._replace(operands=[x, labels], options=options, keepdim=False)
+
+
+def _with_row_mask(call: RowCall, mask: Tensor) -> RowCall:
+    if dtype_of(mask) not in INTEGERS:
+        raise TypeError(
+            f"{call.function}(): 'row_mask' has dtype {dtype_of(mask)}, and must be of bools or "
+            "integers. Pass `mask > 0`, and multiply the result by any weights"
+        )
+    rows = list(paddle.broadcast_shape(call.operands[0].shape, call.operands[-1].shape))
+    del rows[call.axis]
+    extents = zip(reversed(mask.shape), reversed(rows), strict=False)
+    if mask.ndim > len(rows) or any(a not in (1, -1, b) and b != -1 for a, b in extents):
+        raise ValueError(
+            f"{call.function}(): 'row_mask' has shape {list(mask.shape)}, which does not broadcast "
+            f"to that of the rows, {rows}"
+        )
+    mask = shards.with_memory(mask)
+    while mask.ndim < len(rows):
+        mask = with_axis(mask, 0)
+    options = call.options._replace(has_row_mask=True)
+    return call._replace(row_mask=with_axis(mask, call.axis), options=options)
 
 
 def promoted(mode: Mode, call: RowCall) -> RowCall:
     """This comes last, as Paddle cannot cast a distributed tensor whose shards are uneven."""
-    return call._replace(operands=[cast(mode, x, call.operand_dtype) for x in call.operands])
+    dtypes = [call.operand_dtype] * len(call.operands)
+    if call.options.has_soft_labels:  # Wider ones need no copy of the logits.
+        dtypes[1] = promote(dtypes[0], dtype_of(call.operands[1]))
+    label, mask = call.label, call.row_mask
+    if label is not None and dtype_of(label) not in ("int32", "int64"):
+        label = label.astype("int32")
+    if mask is not None and dtype_of(mask) != "bool":
+        mask = mask.astype("bool")
+    operands = [cast(mode, x, dtype) for x, dtype in zip(call.operands, dtypes, strict=True)]
+    return call._replace(operands=operands, label=label, row_mask=mask)
 
 
-def check_classes(call: RowCall, classes: int, labels: NDArray[Any] | None) -> None:
+def with_a_masked_class(call: RowCall) -> RowCall:
+    """For operands that have no class: with one at -inf, whose soft label is 0."""
+
+    def filled(x: Tensor, value: float) -> Tensor:
+        zeros = widen(x).sum(call.axis, keepdim=True)  # They have the history of x.
+        return narrow(zeros + constant(value, dtype_of(zeros), zeros), dtype_of(x))
+
+    values = [-math.inf, 0.0 if call.options.has_soft_labels else -math.inf]
+    return call._replace(operands=list(map(filled, call.operands, values)))
+
+
+def check_classes(
+    call: RowCall, classes: int, labels: NDArray[Any] | None, row_mask: NDArray[Any] | None = None
+) -> None:
     """`classes` are those of all ranks."""
-    if classes == 0 and call.reduces:
+    if classes == 0 and call.function not in ("log_softmax", "logsumexp"):
         raise ValueError(f"{call.function}(): the class axis is empty")
     if labels is None:
         return
     ignore_index = call.options.ignore_index
-    bad = labels[((labels < 0) | (labels >= classes)) & (labels != np.int64(ignore_index))]
+    labels = labels.astype("i8", copy=False)
+    is_bad = ((labels < 0) | (labels >= classes)) & (labels != np.int64(ignore_index))
+    bad = labels[is_bad if row_mask is None else is_bad & (row_mask != 0)]
     if bad.size:
         raise ValueError(
             f"{call.function}(): the label {bad[0]} is neither one of the {classes} classes nor "

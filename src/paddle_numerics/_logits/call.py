@@ -11,13 +11,14 @@ from .ranks import Split
 
 class RowCall(NamedTuple):
     function: str
-    operands: list[Tensor]
+    operands: list[Tensor]  # the logits, and then any soft labels
     operand_dtype: str  # which the logits have by the time that they reach a path
     axis: int  # counted from the end, as broadcasting does
     dtype: str  # of the results
     options: RowOptions
     keepdim: bool = True  # of the first result. Any entropy after it never keeps the class axis.
     label: Tensor | None = None  # with an axis in the place of the classes
+    row_mask: Tensor | None = None  # with such an axis too
     split: Split | None = None  # if other ranks hold some of the classes
 
     @property
@@ -31,4 +32,4 @@ class RowCall(NamedTuple):
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [x for x in (*self.operands, self.label) if x is not None]
+        return [x for x in (*self.operands, self.label, self.row_mask) if x is not None]

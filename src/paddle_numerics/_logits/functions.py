@@ -7,10 +7,13 @@ from paddle.distributed.communication.group import Group
 
 from .._core.entry import entry_point
 from .operator import RowOperator
-from .portable import labels, one_operand, two_operands
+from .portable import cross_entropy, labels, one_operand, two_operands
+from .portable.logsumexp import LogSumExp
 
 _LOG_SOFTMAX = RowOperator("log_softmax", one_operand.LogSoftmax.results)
 _LOG_PROB = RowOperator("log_prob_from_logits", labels.results)
+_LOGSUMEXP = RowOperator("logsumexp", LogSumExp.results)
+_CROSS_ENTROPY = RowOperator("cross_entropy_from_logits", cross_entropy.results)
 _ENTROPY = RowOperator("entropy_from_logits", one_operand.Entropy.results)
 _KL = RowOperator("kl_from_logits", two_operands.Kl.results)
 _JS = RowOperator("js_from_logits", two_operands.Js.results)
@@ -56,6 +59,7 @@ def log_prob_from_logits(
     temperature: float = ...,
     dtype: Any = ...,
     group: Group | None = ...,
+    row_mask: Tensor | None = ...,
 ) -> Tensor: ...
 @overload
 def log_prob_from_logits(
@@ -69,6 +73,7 @@ def log_prob_from_logits(
     temperature: float = ...,
     dtype: Any = ...,
     group: Group | None = ...,
+    row_mask: Tensor | None = ...,
 ) -> tuple[Tensor, Tensor]: ...
 @overload
 def log_prob_from_logits(
@@ -82,6 +87,7 @@ def log_prob_from_logits(
     temperature: float = ...,
     dtype: Any = ...,
     group: Group | None = ...,
+    row_mask: Tensor | None = ...,
 ) -> Tensor | tuple[Tensor, Tensor]: ...
 @entry_point(input="x", dim="axis")
 def log_prob_from_logits(
@@ -95,12 +101,13 @@ def log_prob_from_logits(
     temperature: float = 1.0,
     dtype: Any = None,
     group: Group | None = None,
+    row_mask: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`log_softmax(x)` at `label`, without making `log_softmax(x)`.
 
     Args:
         x: The logits. Alias: `input`.
-        label: int32 or int64, of `x`'s shape without the class axis, or with any extent in that
+        label: Integers, of `x`'s shape without the class axis, or with any extent in that
             axis's place. The result has this shape.
         axis: The axis of the classes. Alias: `dim`.
         name: Unused; taken as Paddle's functions take it.
@@ -110,6 +117,7 @@ def log_prob_from_logits(
         dtype: Of the results: that of `x`, or a wider one. Half types give float32 by default.
         group: The ranks that each hold a slice of the classes, in their order. Labels count
             over all classes, and are the same on every rank.
+        row_mask: As for `kl_from_logits`. The labels of a row that is not real are not checked.
 
     Raises:
         ValueError: For any other label that is no class. On a GPU and in a graph, it gives NaN.
@@ -127,8 +135,91 @@ def log_prob_from_logits(
         temperature=temperature,
         dtype=dtype,
         group=group,
+        row_mask=row_mask,
     )
     return (first, entropy[0]) if entropy else first
+
+
+@entry_point(input="x", dim="axis")
+def cross_entropy_from_logits(
+    x: Tensor,
+    target: Tensor,
+    axis: int = -1,
+    name: str | None = None,
+    *,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    temperature: float = 1.0,
+    dtype: Any = None,
+    group: Group | None = None,
+    row_mask: Tensor | None = None,
+) -> Tensor:
+    """The cross entropy of `softmax(x / temperature)` against `target`, for each row, in nats.
+
+    Args:
+        x: The logits. Alias: `input`.
+        target: Integer classes, in the shape of `x` without the class axis or with 1 in its place;
+            the result has the same shape. Or float weights in the shape of `x`, which need not add
+            up to 1 and may get a gradient.
+        axis: The axis of the classes. Alias: `dim`.
+        name: Unused; taken as Paddle's functions take it.
+        ignore_index: A class that gives 0 and no gradient, whatever its row holds.
+        label_smoothing: From 0 to 1: the share of the target that is spread evenly over the
+            classes that are not -inf.
+        z_loss: Adds this times `logsumexp(x / temperature) ** 2`.
+
+    The other arguments, and the errors, are as for `log_prob_from_logits`.
+
+    >>> x = paddle.to_tensor([[0.0, -200.0, float("-inf")]])
+    >>> pn.cross_entropy_from_logits(x, paddle.to_tensor([0]), label_smoothing=0.25).tolist()
+    [25.0]
+    >>> pn.cross_entropy_from_logits(x, paddle.to_tensor([[0.5, 0.5, 0.0]])).tolist()
+    [100.0]
+    """
+    return _CROSS_ENTROPY(
+        x,
+        target,
+        axis=axis,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
+        temperature=temperature,
+        dtype=dtype,
+        group=group,
+        row_mask=row_mask,
+    )[0]
+
+
+@entry_point(input="x", dim="axis")
+def logsumexp(
+    x: Tensor,
+    axis: int,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    temperature: float = 1.0,
+    dtype: Any = None,
+    group: Group | None = None,
+    row_mask: Tensor | None = None,
+) -> Tensor:
+    """`log(sum(exp(x / temperature)))` along one `axis`, which must be given.
+
+    A row of only -inf, or an empty one, gives -inf and a gradient of 0. The other arguments are as
+    for `kl_from_logits`.
+
+    >>> f"{pn.logsumexp(paddle.to_tensor([0.0, -40.0]), -1).item():.3e}"
+    '4.248e-18'
+    """
+    return _LOGSUMEXP(
+        x,
+        axis=axis,
+        keepdim=keepdim,
+        temperature=temperature,
+        dtype=dtype,
+        group=group,
+        row_mask=row_mask,
+    )[0]
 
 
 @entry_point(input="x", dim="axis")
@@ -141,6 +232,7 @@ def entropy_from_logits(
     temperature: float = 1.0,
     dtype: Any = None,
     group: Group | None = None,
+    row_mask: Tensor | None = None,
 ) -> Tensor:
     """The entropy of `softmax(x / temperature)` along `axis`, in nats.
 
@@ -150,7 +242,13 @@ def entropy_from_logits(
     0.693147
     """
     return _ENTROPY(
-        x, axis=axis, keepdim=keepdim, temperature=temperature, dtype=dtype, group=group
+        x,
+        axis=axis,
+        keepdim=keepdim,
+        temperature=temperature,
+        dtype=dtype,
+        group=group,
+        row_mask=row_mask,
     )[0]
 
 
@@ -165,6 +263,7 @@ def kl_from_logits(
     temperature: float = 1.0,
     dtype: Any = None,
     group: Group | None = None,
+    row_mask: Tensor | None = None,
 ) -> Tensor:
     """KL(softmax(p) || softmax(q)) along `axis`, in nats; accurate also where the two nearly agree.
 
@@ -180,13 +279,22 @@ def kl_from_logits(
             by its square.
         dtype: Of the result: that of the operands, or a wider one.
         group: The ranks that each hold a slice of the classes, in their order.
+        row_mask: Bools or integers that broadcast to the shape without the class axis. A row with
+            0 there is not real: it gives 0 and gets a gradient of 0, whatever it holds.
 
     >>> round(pn.kl_from_logits(paddle.zeros([2]), paddle.to_tensor([0.0, -120.0])).item(), 4)
     59.3069
     """
-    return _KL(p, q, axis=axis, keepdim=keepdim, temperature=temperature, dtype=dtype, group=group)[
-        0
-    ]
+    return _KL(
+        p,
+        q,
+        axis=axis,
+        keepdim=keepdim,
+        temperature=temperature,
+        dtype=dtype,
+        group=group,
+        row_mask=row_mask,
+    )[0]
 
 
 @entry_point(dim="axis")
@@ -201,6 +309,7 @@ def js_from_logits(
     temperature: float = 1.0,
     dtype: Any = None,
     group: Group | None = None,
+    row_mask: Tensor | None = None,
 ) -> Tensor:
     """The Jensen-Shannon divergence of `softmax(p)` and `softmax(q)` along `axis`, in nats.
 
@@ -221,4 +330,5 @@ def js_from_logits(
         temperature=temperature,
         dtype=dtype,
         group=group,
+        row_mask=row_mask,
     )[0]

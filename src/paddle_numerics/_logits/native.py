@@ -32,12 +32,12 @@ def _encoded_split(split: Split, rounds_done: int = 0, order: int = 0) -> list[i
     return [split.ranks.count, split.first_class, split.all_classes, rounds_done, order]
 
 
-def _inputs(operands: Sequence[Tensor], label: Tensor | None, stand_in: Tensor) -> list[Tensor]:
-    return [
-        operands[0],
-        operands[1] if operands[1:] else stand_in,
-        stand_in if label is None else label,
-    ]
+def _inputs(call: RowCall, operands: Sequence[Tensor], stand_in: Tensor) -> list[Tensor]:
+    """A row mask takes the place of the labels, or else that of the second operand."""
+    mask = stand_in if call.row_mask is None else call.row_mask
+    if call.label is not None:
+        return [operands[0], mask, call.label]
+    return [operands[0], operands[1] if operands[1:] else stand_in, mask]
 
 
 def results(mode: Mode, call: RowCall) -> list[Tensor]:
@@ -69,7 +69,7 @@ def _in_dynamic_mode(call: RowCall) -> Tensor:
     # Paddle itself would ignore no_grad.
     operands = [x if each else x.detach() for x, each in zip(call.operands, wanted, strict=True)]
     stand_in = operands[0].detach()
-    inputs, options = _inputs(operands, call.label, stand_in), _encoded(call, wanted)
+    inputs, options = _inputs(call, operands, stand_in), _encoded(call, wanted)
     if not any(wanted) and not call.split:
         return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
     inputs.append(paddle.empty([0], "float64", device=stand_in.place))  # for the summaries
@@ -115,19 +115,21 @@ def _of_split_rows(call: RowCall, split: Split, inputs: list[Tensor], options: l
         split.ranks.begin_backward(call.function, split.call_number)
         _run_rounds(call, split, kept, options, g)
         last = _encoded_split(split, _AFTER_LAST_ROUND)
-        return private.run_operator(_PARTS, *kept, g, g, options, last)[0]
+        (gradient,) = private.run_operator(_PARTS, *kept, g, g, options, last)
+        return gradient.astype(g.dtype)  # A hook may not change the dtype.
 
     version = held[0][0].inplace_version
     (value,) = private.run_operator(_DYNAMIC, *held[0], options, _encoded_split(split))
+    link = view_of(x) if x.dtype == value.dtype else x.astype(value.dtype)
     # The caller's own hooks, which may change the gradient, must come before ours.
-    return view_of(own_gradient.in_place_of(view_of(x), value, gradient_of))
+    return view_of(own_gradient.in_place_of(link, value, gradient_of))
 
 
 def _in_graph(mode: Mode, call: RowCall) -> Tensor:
     operands = [
         higher_orders.refusing_second_in_graph(x) if mode.records(x) else x for x in call.operands
     ]
-    inputs = _inputs(operands, call.label, paddle.zeros([1], "float32"))
+    inputs = _inputs(call, operands, paddle.zeros([1], "float32"))
     # A saved graph may be trained with other flags.
     options = _encoded(call, [True] * len(operands))
     result, summaries = private.run_operator(_IN_GRAPH, *inputs, options)

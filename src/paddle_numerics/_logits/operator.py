@@ -18,6 +18,7 @@ from .._declarations import OF_LOGITS
 from . import arguments, native, split_by_group, split_by_mesh
 from .call import RowCall
 from .options import integer
+from .portable.row_form import of_real_rows
 from .ranks import Ranks
 
 
@@ -73,15 +74,25 @@ class RowOperator:
         if mode is not DYNAMIC:
             watch_saves()
         call = arguments.promoted(mode, call)
-        x, label = call.operands[0], call.label
         classes = min((each.shape[call.axis] for each in call.operands), key=abs)
+        labels = mask = None
         # Elsewhere, finding out about the labels would mean waiting.
-        is_at_hand = mode is DYNAMIC and label is not None
-        labels = label.numpy() if is_at_hand and label.place.is_cpu_place() else None  # type: ignore[union-attr]
-        arguments.check_classes(call, classes, labels)
+        if mode is DYNAMIC and call.label is not None and call.label.place.is_cpu_place():
+            labels, mask = (
+                call.label.numpy(),
+                None if call.row_mask is None else call.row_mask.numpy(),
+            )
+        arguments.check_classes(call, classes, labels, mask)
+        if classes == 0 and not call.reduces:
+            return [cast(mode, call.operands[0], call.dtype).clone()]
         if classes == 0:
-            return [cast(mode, x, call.dtype).clone()]
+            call = arguments.with_a_masked_class(call)
         return self._on_path(mode, call, backend.is_native_for(mode, call.operands))
 
     def _on_path(self, mode: Mode, call: RowCall, is_native: bool) -> list[Tensor]:
-        return native.results(mode, call) if is_native else self._portable(mode, call)
+        if is_native:
+            return native.results(mode, call)
+        results = self._portable(mode, call)
+        return (
+            results if call.row_mask is None else [of_real_rows(x, call.row_mask) for x in results]
+        )

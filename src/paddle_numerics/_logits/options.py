@@ -54,6 +54,18 @@ def _weight(function: str, name: str, value: Any) -> float:
     return number
 
 
+def _share(function: str, name: str, value: Any) -> float:
+    if not 0 <= (number := _number(function, name, value)) <= 1:
+        raise ValueError(f"{function}(): '{name}' must be from 0 to 1, not {value}")
+    return number
+
+
+def _coefficient(function: str, name: str, value: Any) -> float:
+    if not 0 <= (number := _number(function, name, value)) < math.inf:
+        raise ValueError(f"{function}(): '{name}' must be finite and 0 or more, not {value}")
+    return number
+
+
 class RowOptions(NamedTuple):
     """pn_row_options in csrc/pn_kernels.h has the same fields. A new one goes at the end."""
 
@@ -61,6 +73,10 @@ class RowOptions(NamedTuple):
     weight: Annotated[float, _weight] = 0.5  # of p, in JS
     ignore_index: Annotated[int, integer] = -100
     return_entropy: Annotated[bool, flag] = False
+    has_row_mask: Annotated[bool, flag] = False
+    has_soft_labels: Annotated[bool, flag] = False
+    label_smoothing: Annotated[float, _share] = 0.0
+    z_loss: Annotated[float, _coefficient] = 0.0
 
     def words(self) -> tuple[int, ...]:
         """As an operator's attribute holds them. A graph holds a double only as its bits."""

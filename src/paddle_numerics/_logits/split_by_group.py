@@ -6,7 +6,6 @@ From then on they decide everything alike, so that none is left waiting in a col
 
 import contextlib
 import hashlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -115,33 +114,40 @@ def _what_must_agree(call: RowCall) -> dict[str, Any]:
         "the function": call.function,
         **{f"'{name}'": value for name, value in options.items()},
         "the shapes of the logits": [but_for_classes(x) for x in call.operands],
-        "the dtype of the logits": dtype_of(call.operands[0]),
+        "the dtype of the logits": list(map(dtype_of, call.operands)),
         "which logits need a gradient": [DYNAMIC.records(x) for x in call.operands],
+        "the shape of the row mask": None if call.row_mask is None else list(call.row_mask.shape),
         "the shape of the labels": None if call.label is None else list(call.label.shape),
     }
 
 
-def _summary_of_labels(call: RowCall) -> Tensor | None:
-    """A checksum, and the lowest and highest label that counts. The labels stay on their device."""
-    if call.label is None or not call.label.size:
-        return None
-    labels = call.label.astype("int64").reshape([-1])
-    # Each place has its own weight, so that no shift or swap of labels keeps the checksum.
-    weights = paddle.ones_like(labels).cumsum()
+def _checksum(x: Tensor) -> Tensor:
+    """Each place has its own weight, so that no shift or swap of the integers keeps the sum."""
+    x = x.astype("int64").reshape([-1])
+    weights = paddle.ones_like(x).cumsum()
     for _ in range(2):
         weights = (weights * 48_271 + 11) % _PRIME
         weights = weights * weights % _PRIME
-    checksum = (labels % _PRIME * (weights + 1) % _PRIME).sum()
-    is_ignored = labels == whole_number(call.options.ignore_index, labels)
-    counted = paddle.where(is_ignored, paddle.zeros_like(labels), labels)
-    return paddle.stack([checksum, quiet.lowest(counted), quiet.highest(counted)])
+    return (x % _PRIME * (weights + 1) % _PRIME).sum()
 
 
-def _with_a_masked_class(x: Tensor, axis: int) -> Tensor:
-    shape = list(x.shape)
-    shape[axis] = 1
-    masked = paddle.full(shape, -math.inf, dtype_of(widen(x)), device=x.place)
-    return narrow(paddle.concat([widen(x), masked], axis), dtype_of(x))
+def _summary_of_integers(call: RowCall) -> Tensor | None:
+    """A checksum of the labels and the row mask, and the lowest and highest label that counts.
+
+    It is computed on their device, and travels with the roll call.
+    """
+    mask = call.row_mask if call.row_mask is not None and call.row_mask.size else None
+    if call.label is None or not call.label.size:
+        return (
+            None if mask is None else paddle.stack([_checksum(mask), *[whole_number(0, mask)] * 2])
+        )
+    labels = call.label.astype("int64")
+    counts = labels != whole_number(call.options.ignore_index, labels)
+    counts = counts if mask is None else counts & mask
+    labels = paddle.where(counts, labels, paddle.zeros_like(labels))
+    checksum = _checksum(2 * labels + counts.astype("int64"))
+    checksum = checksum if mask is None else checksum + _checksum(mask)
+    return paddle.stack([checksum, quiet.lowest(labels), quiet.highest(labels)])
 
 
 def _refusing_second(operands: Sequence[Tensor]) -> list[Tensor]:
@@ -172,29 +178,28 @@ def results(
             )
         call = arguments.promoted(DYNAMIC, call)
         is_native = backend.is_native_for(DYNAMIC, call.operands)
-        of_labels = _summary_of_labels(call)
+        of_integers = _summary_of_integers(call)
     length = call.operands[0].shape[axis]
     number, (lengths, are_native, checksums, lowest, highest) = _agree(
-        function, ranks, _what_must_agree(call), [length, is_native], of_labels
+        function, ranks, _what_must_agree(call), [length, is_native], of_integers
     )
     if len(set(zip(checksums, lowest, highest, strict=True))) > 1:
         raise ValueError(
-            f"{function}(): the ranks of the group differ in the labels. These count over all "
-            "classes, and must be the same on every rank"
+            f"{function}(): the ranks of the group differ in the labels or the row mask. Both must "
+            "be the same on every rank, and labels count over all classes"
         )
     split = Split(ranks, tuple(lengths), number, {})
-    extremes = None if of_labels is None else np.array([lowest[0], highest[0]])
+    has_labels = call.label is not None and call.label.size > 0
+    extremes = np.array([lowest[0], highest[0]]) if has_labels else None
     arguments.check_classes(call, split.all_classes, extremes)
-    if split.all_classes == 0:
+    if split.all_classes == 0 and not call.reduces:
         return [cast(DYNAMIC, call.operands[0], call.dtype).clone()]
 
-    operands = _refusing_second(
-        [each if DYNAMIC.records(each) else each.detach() for each in call.operands]
-    )
+    operands = [each if DYNAMIC.records(each) else each.detach() for each in call.operands]
+    call = call._replace(operands=_refusing_second(operands), split=split)
     if length == 0:
-        operands = [_with_a_masked_class(each, axis) for each in operands]
-    call = call._replace(operands=operands, split=split)
+        call = arguments.with_a_masked_class(call)
     first, *rest = on_path(DYNAMIC, call, backend.is_native_together(are_native))
     if not call.reduces and length == 0:
         first = narrow(first_along(widen(first), axis, 0), dtype_of(first))
-    return [first if of_labels is None else _from_their_owners(first, ranks), *rest]
+    return [_from_their_owners(first, ranks) if has_labels else first, *rest]

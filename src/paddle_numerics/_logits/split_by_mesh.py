@@ -14,7 +14,7 @@ from .ranks import AlongMesh, Ranks, read
 def results(
     call: RowCall, compute: Callable[[RowCall, Ranks | None], list[Tensor]]
 ) -> list[Tensor]:
-    axis, label = call.axis, call.label
+    axis, label, mask = call.axis, call.label, call.row_mask
     shape = list(paddle.broadcast_shape(call.operands[0].shape, call.operands[-1].shape))
     sharding = Sharding(call.function, call.tensors, shape)
     mesh, cuts = sharding.mesh, sharding.cuts
@@ -26,11 +26,15 @@ def results(
     are_classes_shared = axis in cuts and mesh.shape[cuts.index(axis)] > 1
     if label is not None and (are_classes_shared or label.place.is_cpu_place()):
         # Every row's labels are checked, so that the whole mesh refuses a bad one.
-        labels = read(sharding.local(label, [None] * mesh.ndim))
-        arguments.check_classes(call, shape[axis], labels)
+        whole = [
+            None if x is None else read(sharding.local(x, [None] * mesh.ndim))
+            for x in (label, mask)
+        ]
+        arguments.check_classes(call, shape[axis], *whole)
     shards = call._replace(
         operands=[sharding.local(x, cuts) for x in call.operands],
         label=None if label is None else sharding.local(label, of_rows),
+        row_mask=None if mask is None else sharding.local(mask, of_rows),
     )
     place = shards.operands[0].place
     found = compute(

@@ -49,6 +49,17 @@ class OneSoftmax(RowForm):
     def _weights(self) -> Tensor:
         return self._softmax.weights(number(self._softmax.top, HEADROOM))
 
+    def _probabilities(self) -> Tensor:
+        return self._weights() * (self._unit * self._share)
+
+    def _wide_weights_of_others(self) -> Tensor:
+        """The weights of the classes below the highest, in float64 and without headroom."""
+        wide = self._softmax.extended()
+        return where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0)))
+
+    def _is_lone_highest(self) -> Tensor:
+        return self._softmax.is_highest() & (self._ties < number(self._ties, 0.5))
+
 
 class LogSoftmax(OneSoftmax):
     """Its result is a whole row, so it has gradients of its own in place of slopes."""
@@ -57,13 +68,8 @@ class LogSoftmax(OneSoftmax):
 
     def __init__(self, call: RowCall, classes: OverClasses, x: Tensor) -> None:
         super().__init__(call, classes, x)
-
-        def without_headroom() -> Tensor:
-            wide = self._softmax.extended()
-            return where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0)))
-
         # The headroom costs digits, which a log-sum near 1 would show.
-        (others,) = classes.reduce("sum without headroom", total(without_headroom))
+        (others,) = classes.reduce("sum without headroom", total(self._wide_weights_of_others))
         log_sum = narrowed(log1p(others + self._ties.astype(others.dtype)), x)
         self._log_sum = where(self._rest > number(x, 1e-3), log_sum, self._log_sum)
 
@@ -79,13 +85,10 @@ class LogSoftmax(OneSoftmax):
 
     def slope(self, index: int) -> Tensor:
         """The derivative of the log-sum, which is the softmax."""
-        return self._weights() * (self._unit * self._share)
+        return self._probabilities()
 
     def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
         return softmax_with_history(self._options, *operands)[0]
-
-    def _is_lone_highest(self) -> Tensor:
-        return self._softmax.is_highest() & (self._ties < number(self._ties, 0.5))
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
         # For a lone highest class, g - P sum(g) in a form that does not cancel as P nears 1.
@@ -134,7 +137,7 @@ class AtOtherLabels(OneSoftmax):
         return paddle.zeros_like(self._rest)
 
     def slope(self, index: int) -> Tensor:
-        return self._weights() * negated(self._unit * self._share)
+        return negated(self._probabilities())
 
     def _slope_with_history(self, index: int, *operands: Tensor) -> Tensor:
         return negated(softmax_with_history(self._options, *operands)[0])

@@ -9,7 +9,8 @@ import paddle
 from paddle import Tensor
 
 from ..._compat.convert import cast, detached, narrow, widen
-from ..._compat.dtypes import format_of
+from ..._compat.dtypes import dtype_of, format_of
+from ..._compat.missing_gradient import with_zeros_if_none_arrives
 from ..._compat.mode import DYNAMIC, Mode
 from ..._compat.shapes import first_along
 from ..._core import own_gradient
@@ -26,6 +27,7 @@ from ..._core.primitives import (
     where,
 )
 from ..call import RowCall
+from ..options import RowOptions
 from .pieces import InPieces, SplitInPieces, picked
 from .reductions import OverClasses, local_total
 
@@ -72,6 +74,20 @@ def _with_classes_of(p: Tensor, q: Tensor) -> Tensor:
     return q.reshape(paddle.concat([*[paddle.shape(q)[:-1]] * (q.ndim > 1), paddle.shape(p)[-1:]]))
 
 
+def _suit_float32(options: RowOptions) -> bool:
+    """float32 cannot hold every factor, or every logit over a temperature."""
+    factors = (options.label_smoothing, options.z_loss)
+    are_moderate = all(each == 0 or 2**-60 <= each <= 2**60 for each in factors)
+    return are_moderate and 2**-20 <= options.temperature <= 2**20
+
+
+def of_real_rows(result: Tensor, row_mask: Tensor) -> Tensor:
+    """The other rows get a gradient of 0 here, which every form passes on whatever they hold."""
+    wide = widen(result)
+    masked = where(each_class(row_mask, wide), wide, 0.0)
+    return with_zeros_if_none_arrives(narrow(masked, dtype_of(result)))
+
+
 class RowForm(abc.ABC):
     """A function at one point: operands of one shape, with no history, and their classes last."""
 
@@ -110,12 +126,16 @@ class RowForm(abc.ABC):
         cls,
         mode: Mode,
         call: RowCall,
+        *,
         places: Tensor | None = None,
+        labels: Tensor | None = None,
     ) -> Tensor:
-        """The value, with the class axis kept. Dynamic mode can take it at `places` alone."""
-        operands = call.operands
-        # float32 cannot hold every temperature, or every logit over one.
-        if call.dtype == "float64" or not 2**-20 <= call.options.temperature <= 2**20:
+        """The value, with the class axis kept. Dynamic mode can take it at `places` alone.
+
+        Any `labels` are handed to the form after the operands.
+        """
+        operands, extras = call.operands, [] if labels is None else [labels]
+        if call.dtype == "float64" or not _suit_float32(call.options):
             operands = [cast(mode, x, "float64") for x in operands]
         arrange, at = (
             functools.partial(classes_last, axis=call.axis),
@@ -129,7 +149,7 @@ class RowForm(abc.ABC):
                     SplitInPieces, split=call.split, wanted=wanted, summing=cls.SUMMING
                 )
             return own_gradient.apply(
-                functools.partial(in_pieces, at, places),
+                lambda *points: in_pieces(at, places, *points, *extras),
                 *operands,
                 arrange=arrange,
                 collapse=cls.collapse,
@@ -138,15 +158,19 @@ class RowForm(abc.ABC):
             )
         tensors = [arrange(widen(x)) for x in operands]
         tensors[1:] = [_with_classes_of(tensors[0], q) for q in tensors[1:]]
-        form = functools.partial(cls._in_graph, mode, at)
+        form = functools.partial(cls._in_graph, mode, lambda *given: at(*given, *extras))
         return narrow(arrange(elementwise(mode, form, *tensors, collapse=cls.collapse)), call.dtype)
 
     def _divided(self, x: Tensor) -> Tensor:
         return divided(x, self._options.temperature)
 
-    def _divided_with_history(self, x: Tensor) -> Tensor:
+    def _temperature_of(self, index: int) -> float:
+        """What an operand is divided by."""
+        return self._options.temperature
+
+    def _divided_with_history(self, x: Tensor, index: int = 0) -> Tensor:
         """Paddle's division has only one derivative."""
-        temperature = self._options.temperature
+        temperature = self._temperature_of(index)
         return x if temperature == 1 else x * number(x, min(1 / temperature, format_of(x).max))
 
     def value(self) -> Tensor:
@@ -158,7 +182,7 @@ class RowForm(abc.ABC):
         return self.undefined if self.infinite is None else self.undefined | self.infinite
 
     def _regular_slope(self, index: int) -> Tensor:
-        slope = self._divided(self.slope(index))
+        slope = divided(self.slope(index), self._temperature_of(index))
         return where(each_class(self._is_irregular(), slope), 0.0, slope)
 
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
@@ -169,7 +193,7 @@ class RowForm(abc.ABC):
         irregular = each_class(self._is_irregular(), operands[0])
         # float64 has room for the probabilities that a second derivative may consist of.
         regular = [extended(where(irregular, 0.0, x)) for x in operands]
-        recorded = self._divided_with_history(self._slope_with_history(index, *regular))
+        recorded = self._divided_with_history(self._slope_with_history(index, *regular), index)
         slope = own_gradient.with_value(narrowed(recorded, incoming), self._regular_slope(index))
         return own_gradient.with_value(incoming * slope, self.gradient(index, incoming.detach()))
 

@@ -46,7 +46,7 @@ def _exp_or_zero(x: Tensor) -> Tensor:
 class Softmax:
     def __init__(self, x: Tensor, top: Tensor, has_nan: Tensor, temperature: float) -> None:
         self.logits, self.top, self._temperature = x, top, temperature
-        self._has_nan, self.undefined = has_nan, has_nan | paddle.isinf(top)
+        self.has_nan, self.undefined = has_nan, has_nan | paddle.isinf(top)
 
     @staticmethod
     def of_each(classes: OverClasses, temperature: float, *operands: Tensor) -> list["Softmax"]:
@@ -57,7 +57,7 @@ class Softmax:
         return [Softmax(x, next(found), next(found), temperature) for x in operands]
 
     def extended(self) -> "Softmax":
-        return Softmax(extended(self.logits), extended(self.top), self._has_nan, self._temperature)
+        return Softmax(extended(self.logits), extended(self.top), self.has_nan, self._temperature)
 
     def is_highest(self) -> Tensor:
         return self.logits >= self.top
