@@ -49,13 +49,14 @@ class CrossEntropy(LogitRow):
     z_loss: float = 0
     label: int = 0
 
+    @paddle.jit.marker.unified
     def __call__(self, x, soft_labels=None, *, axis=-1, labels=None, **options):
         options = {"dtype": x.dtype, **self.options, **options}
         if self.is_soft:
             loss = pn.cross_entropy_from_logits(x, soft_labels, axis, **options)
             return loss.unsqueeze(axis) if x.ndim < 9 else paddle.stack([loss], axis)
         if labels is None:
-            shape = list(x.shape)
+            shape = [paddle.shape(x)[i] if each < 0 else each for i, each in enumerate(x.shape)]
             shape[axis] = 1
             labels = paddle.full(shape, self.label, "int64")
         return pn.cross_entropy_from_logits(x, labels, axis, **options)

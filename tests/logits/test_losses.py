@@ -92,11 +92,15 @@ def test_any_axis(op, shape, axis, run, path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("classes", "temperature"), [(2, 1), (7, 0.7), (300, 1), (5000, 0.3)])
+@pytest.mark.parametrize(
+    ("classes", "temperature"), [(2, 1), (7, 0.7), (16, 1), (33, 0.9), (300, 1), (5000, 0.3)]
+)
 def test_logsumexp_near_zero(dtype, classes, temperature, path):
     """Log-probabilities, and rows whose highest logit is 0, show the errors of the weights."""
     rng, rows = np.random.default_rng(0), 300_000 // classes
     x = rng.normal(size=(rows, classes)) * np.exp(rng.uniform(-2, 3, (rows, 1)))
+    x[::3] = x[::3, :1]  # Equal terms are rounded alike in their sum.
+    x[::3, 0] += rng.uniform(0, 12, len(x[::3]))
     x -= x.max(-1, keepdims=True)
     x[::2] -= np.log(np.exp(x[::2]).sum(-1, keepdims=True)) * rng.uniform(0.5, 1, (len(x[::2]), 1))
     x = array(x * temperature, dtype)
@@ -337,6 +341,5 @@ def test_native_peak_memory_is_little_more_than_the_gradient():
                 print(peak_of(step) / (x.size * x.element_size()))
     """
     peaks = list(map(float, run_code(code, MALLOC_MMAP_THRESHOLD_=2**20).stdout.split()))
-    print(peaks)
     assert len(peaks) == 6
     assert 0.9 <= min(peaks) <= max(peaks) <= 1.25

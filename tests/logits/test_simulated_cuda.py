@@ -111,7 +111,7 @@ def test_dropped_rows(op, classes):
     own, labels = arguments_of(op, operands) if op in FEW_LOSSES else ({}, {})
     for x in (*operands, g):
         x[1::2] = np.nan
-    results = simulate(op.name, operands, g, row_mask=is_real.astype("i8")[:, None], **own)
+    results = simulate(op.name, operands, g, row_mask=is_real.astype("u1")[:, None], **own)
     assert not any(x[1::2].astype("f8").any() for x in results)
     results, operands = ([x[::2] for x in each] for each in (results, operands))
     op.check(results, operands, g[::2], "native", **{k: x[::2] for k, x in labels.items()})

@@ -14,7 +14,12 @@ from paddle_numerics._logits.options import RowOptions
 
 from ..elementwise.table import ROWS, TABLE, each_differentiable
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
-from ..logits.losses import all_losses, check_one_of_all_losses, inputs_of_all_losses
+from ..logits.losses import (
+    all_losses,
+    check_one_of_all_losses,
+    each_of_logits_and_losses,
+    inputs_of_all_losses,
+)
 from ..logits.table import LOGIT_TABLE, hard_pairs
 from ..programs.serve import predict
 from ..support.arrays import assert_close, assert_identical, finfo, special_grid, tensor, wide
@@ -213,6 +218,22 @@ def test_the_predictor_divides_the_right_way_round(tmp_path):
         op.check([result], operands, op.incoming(operands), "portable")
 
 
+@pytest.mark.parametrize("extents", [[None, None], [6, 10]], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@each_of_logits_and_losses
+def test_the_predictor_overwrites_no_number_of_a_row(op, dtype, extents, tmp_path):
+    @paddle.jit.to_static(full_graph=True)
+    def model(x, y):
+        return op(*[x, y][: op.arity], temperature=0.7), x + y
+
+    operands = op.ordinary(dtype, (6, 10))
+    paddle.jit.save(
+        model, str(tmp_path / "model"), [InputSpec(list(extents), dtype, name) for name in "xy"]
+    )
+    result, _ = predict(tmp_path / "model", [operands[0], operands[-1]])
+    op.check([result], operands, op.incoming(operands), "portable", temperature=0.7)
+
+
 def save_of_logits(folder):
     paddle.jit.save(
         OfLogits(), str(folder / "model"), [InputSpec([None, None], name=n) for n in "xy"]
@@ -312,7 +333,11 @@ def test_a_model_of_losses_with_a_row_mask_is_served_and_trained(path, tmp_path)
 def test_a_list_of_options_from_an_earlier_or_a_later_release(native, tmp_path, monkeypatch):
     def served(words):
         monkeypatch.setattr(RowOptions, "words", words)
-        model = paddle.jit.to_static(lambda x: pn.js_from_logits(x, -x), full_graph=True)
+
+        @paddle.jit.to_static(full_graph=True)
+        def model(x):
+            return pn.js_from_logits(x, -x)
+
         paddle.jit.save(model, str(tmp_path / "model"), [InputSpec([2])])
         return paddle.jit.load(str(tmp_path / "model"))(tensor(x[0])).numpy().reshape(1, 1)
 

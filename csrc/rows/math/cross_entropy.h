@@ -67,8 +67,8 @@ struct TargetSummariser {
 struct CrossEntropy {
   static constexpr bool kIsHeavy = true, kUsesWideVectors = false;
   static constexpr int kReductionsInFloat = 1;
-  // logsumexp's bound is relative to the result or the top logit. A log-sum that is this much larger
-  // than both has too large an error in float32.
+  // logsumexp's bound is relative to the result or the top logit. A log-sum that is this much
+  // larger than both has too large an error in float32.
   static constexpr float kLargestLogSum = 1.125;
 
   template <class T>
@@ -112,7 +112,7 @@ struct CrossEntropy {
     if constexpr (kIsSingle<T>) {
       // A logsumexp near 0 shows the errors of the weights.
       if (job.op == PN_OP_logsumexp) {
-        const auto s = summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kFull>{scale});
+        const auto s = summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kFinest>{scale});
         return Summary{{s.top, s.rest, s.error, s.moment}, 1, 0, 0, 0, 0};
       }
       if (!job.options.has_soft_labels && job.options.label_smoothing == 0)

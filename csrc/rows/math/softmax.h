@@ -12,8 +12,8 @@ namespace {
 template <class T, Precision kPrecision>
 struct SoftmaxSummariser {
   struct Summary {
-    T top, rest, error;  // `error` is what `rest` has lost in merges, from Precision::kFull on
-    T moment;            // the sum of weight times gap
+    T top, rest, error;  // `error` is what `rest` has lost to rounding, from Precision::kFull on
+    T moment;            // the sum of weight times gap, or 0 with Precision::kFinest
   };
   static constexpr int kLongestTile = kPrecision >= Precision::kFull ? 16 : 32;
   static constexpr ElementOf<T> kOne = kWeightOfTop<T>;
@@ -24,15 +24,20 @@ struct SoftmaxSummariser {
 
   template <class Tile>
   PN_FUNCTION Summary of(const Tile& tile) const {
-    T top = kLowest<T>, rest = 0, ties = -kOne, moment = 0;
+    T top = kLowest<T>, rest = 0, error = 0, ties = -kOne, moment = 0;
     tile.each([&](int i) PN_INLINED { top = highest(scale.shrunk(tile[i].p), top); });
     tile.each([&](int i) PN_INLINED {
       const Weight<T> w = scale.template weigh<kPrecision>(scale.shrunk(tile[i].p), top);
       const T of_other = zero_where(w.gap == 0, w.value);
-      rest = rest + of_other, ties = ties + (w.value - of_other);
-      moment = fused(w.value, w.gap, moment);
+      const Pair<T> sum = exact_sum(rest, of_other);
+      rest = sum.hi, ties = ties + (w.value - of_other);
+      if constexpr (kPrecision == Precision::kFinest) {
+        error = error + (kIsSingle<T> ? sum.lo : sum.lo + w.lacking);
+      } else {
+        moment = fused(w.value, w.gap, moment);
+      }
     });
-    return {top, rest + ties, 0, moment};
+    return {top, rest + ties, error, moment};
   }
 
   PN_FUNCTION Summary merge(const Summary& a, const Summary& b) const {
@@ -43,7 +48,9 @@ struct SoftmaxSummariser {
     const T shrinking = low.value * (1 / kOne),
             added = fused(shrinking, high(b.rest, a.rest), low.value);
     const Pair<T> rest = exact_sum(high(a.rest, b.rest), added);
-    const T error = fused(shrinking, high(b.error, a.error), high(a.error, b.error) + rest.lo);
+    T error = fused(shrinking, high(b.error, a.error), high(a.error, b.error) + rest.lo);
+    if constexpr (!kIsSingle<T> && kPrecision == Precision::kFinest)
+      error = fused(low.lacking, fused(high(b.rest, a.rest), T(1 / kOne), T(1)), error);
     const T moment = fused(added, low.gap, shrinking * high(b.moment, a.moment));
     return {top, rest.hi, kPrecision >= Precision::kFull ? error : T(0),
             high(a.moment, b.moment) + moment};

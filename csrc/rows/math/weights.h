@@ -72,14 +72,15 @@ enum class Precision {
   kLow,     // 1.8e-7 of that gap
   kMiddle,  // 1.2e-7 of that gap
   kFull,    // nothing. Doubles always have at least this precision.
-  kFinest   // In double, the weight is also rounded once, though it is a square.
+  kFinest   // the same. A double's comes with its rounding error, and sums lose nothing.
 };
 
 template <class T>
 struct Weight {
   T value;
-  T root;  // in double: a product with it may matter where the weight itself underflows
-  T gap;   // below the top, but no lower than where the weight becomes 0
+  T root;         // in double: a product with it may matter where the weight itself underflows
+  T gap;          // below the top, but no lower than where the weight becomes 0
+  T lacking = 0;  // what `value` has lost to rounding, in double with Precision::kFinest
 };
 
 template <class T>
@@ -124,7 +125,7 @@ class Scale {
       const T placed = fused(gap, T(t_.octaves), rounder);
       const T power = from_bits<T>(to_bits(placed) << F::kFractionBits);
       const T lost = zero_where(whole <= t_.floor, boosted(exact_sum(logit, -top).lo));
-      if constexpr (kPrecision == Precision::kFinest) {
+      if constexpr (!kIsSingle<T> && kPrecision == Precision::kFinest) {
         // The fraction is exact. All that it lacks, and the root's rounding, correct the square.
         constexpr double kLog2 = 0x1.62e42fefa39efp-1;
         const T octaves = gap * t_.octaves, fraction = octaves + (rounder - placed);
@@ -132,14 +133,15 @@ class Scale {
                           fused(lost, T(t_.octaves), gap * t_.octaves_error);
         const T tail = exp2_tail(fraction), root = fused(tail, fraction, T(1));
         const T error = fused(root * kLog2, missing, fused(tail, fraction, 1 - root)) * power;
-        return {fused(root * power, root * power, root * power * (error + error)), root * power,
-                gap};
+        const T result = root * power, correction = result * (error + error);
+        const T value = fused(result, result, correction);
+        return {value, result, gap, fused(result, result, -value) + correction};
       }
       T fraction = fused(gap, T(t_.octaves), rounder - placed);
       if constexpr (!kIsSingle<T> || kPrecision != Precision::kLow) {
         fraction = fused(gap, T(t_.octaves_error), fraction);
       }
-      if constexpr (!kIsSingle<T> || kPrecision == Precision::kFull) {
+      if constexpr (!kIsSingle<T> || kPrecision >= Precision::kFull) {
         fraction = fused(lost, T(t_.octaves), fraction);
       }
       const T result = fused(exp2_tail(fraction), fraction, T(1)) * power;
