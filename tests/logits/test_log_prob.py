@@ -228,7 +228,7 @@ def test_bad_input(path):
     x, label = paddle.ones([2, 3]), paddle.zeros([2], "int64")
     for error, message, given, options in [
         (TypeError, "'label' must be a Tensor, not list", [0, 1], {}),
-        (TypeError, "'label' has dtype float32; accepted are int32, int64", x[:, 0], {}),
+        (TypeError, "'label' has dtype float32; accepted are uint8, int8", x[:, 0], {}),
         (ValueError, r"'label' has shape \[3\].*must be \[2\]", paddle.zeros([3], "int64"), {}),
         (ValueError, r"'label' has shape \[1, 1\]", paddle.zeros([1, 1], "int64"), {}),
         (ValueError, r"'label' has shape \[\]", paddle.zeros([], "int64"), {}),

@@ -20,7 +20,7 @@ from ..logits.losses import FEW_LOSSES, LOGITS_AND_LOSSES, LOGSUMEXP, SMOOTHED
 from ..logits.table import LOGIT_ROWS, LOGIT_TABLE, stacked
 from ..support.arrays import array, assert_identical, numpy, tensor
 from ..support.modes import dynamic
-from ..support.peak_memory import peak_of
+from ..support.peak_memory import held_bytes, peak_of
 from ..support.recipes import recipes
 
 dist.init_parallel_env()
@@ -188,6 +188,16 @@ def saved_tensors_that_are_put_away(op):
     g = op.incoming(operands)
     for function in (packed, recomputed):
         op.check(whole_results(function, operands, g, uneven(12), op.reduces), operands, g, PATH)
+
+
+def a_result_added_to_its_operand_is_freed(op):
+    x, held = tensor(np.ones((2, 500)), grad=True), []
+    for _ in range(3):
+        h = x * 2
+        h.add_(op(*[h] * op.arity, group=GROUP))
+        del h
+        held.append(held_bytes())
+    assert held[1] == held[2]
 
 
 def ranks_that_differ_in_their_path():
@@ -426,6 +436,7 @@ for op in LOGITS_AND_LOSSES:
         dropped_rows(op)
     hard_rows(op)
     odd_slices(op)
+    a_result_added_to_its_operand_is_freed(op)
     saved_tensors_that_are_put_away(op)
 a_tiny_divergence()
 a_broadcast_teacher()

@@ -9,6 +9,7 @@ import paddle_numerics as pn
 from paddle_numerics._compat import hooks
 
 from ..elementwise.table import each_differentiable
+from ..logits.losses import LOGITS_AND_LOSSES
 from ..support.arrays import assert_close, tensor, wide
 from ..support.modes import dynamic, dynamic_and_static
 from ..support.peak_memory import held_bytes
@@ -182,13 +183,21 @@ def test_the_history_of_the_forward_pass_counts(change, path):
     assert leaf.grad.tolist() == [0.25]
 
 
-@pytest.mark.parametrize("function", [pn.entr, pn.log_softmax])
+def at_a_label(x):
+    return pn.log_prob_from_logits(x, paddle.zeros([1], "int64"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [pn.entr, at_a_label, *LOGITS_AND_LOSSES],
+    ids=lambda f: getattr(f, "__name__", str(f)),
+)
 def test_a_result_added_to_its_operand_is_freed(function, path):
     x = tensor(np.ones(1000), grad=True)
 
     def step():
         h = x * 2
-        h.add_(function(h))
+        h.add_(function(*[h] * getattr(function, "arity", 1)))
 
     step()
     before = held_bytes()

@@ -33,3 +33,7 @@ class RowCall(NamedTuple):
     @property
     def tensors(self) -> list[Tensor]:
         return [x for x in (*self.operands, self.label, self.row_mask) if x is not None]
+
+    def without_tensors(self) -> "RowCall":
+        """For a hook to keep. The caller's tensor may later lead to that hook, and so never die."""
+        return self._replace(operands=[], label=None, row_mask=None)

@@ -74,7 +74,7 @@ def _in_dynamic_mode(call: RowCall) -> Tensor:
         return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
     inputs.append(paddle.empty([0], "float64", device=stand_in.place))  # for the summaries
     if call.split:
-        return _of_split_rows(call, call.split, inputs, options)
+        return _of_split_rows(call.without_tensors(), call.split, inputs, options)
     return higher_orders.run_refusing_third(_DYNAMIC, inputs, (options, []))
 
 

@@ -139,7 +139,7 @@ class RowForm(abc.ABC):
             operands = [cast(mode, x, "float64") for x in operands]
         arrange, at = (
             functools.partial(classes_last, axis=call.axis),
-            functools.partial(cls, call),
+            functools.partial(cls, call.without_tensors()),
         )
         if mode is DYNAMIC:
             in_pieces: Callable[..., InPieces] = InPieces
