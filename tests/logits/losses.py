@@ -54,6 +54,8 @@ class CrossEntropy(LogitRow):
         options = {"dtype": x.dtype, **self.options, **options}
         if self.is_soft:
             loss = pn.cross_entropy_from_logits(x, soft_labels, axis, **options)
+            if loss.dtype == paddle.float16:  # which the CPU cannot unsqueeze in a graph
+                return loss.astype("float32").unsqueeze(axis).astype("float16")
             return loss.unsqueeze(axis) if x.ndim < 9 else paddle.stack([loss], axis)
         if labels is None:
             shape = [paddle.shape(x)[i] if each < 0 else each for i, each in enumerate(x.shape)]

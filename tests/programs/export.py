@@ -80,7 +80,9 @@ paddle2onnx.export(f"{folder}/labels.json", "", f"{folder}/saved-labels.onnx", o
 
 losses = Binary(lambda x, y: paddle.concat(all_losses(x, y), -1))
 specs = [InputSpec([None, None], "float32", name) for name in "xy"]
-paddle.onnx.export(losses, str(folder / "losses"), specs, opset_version=13)
+paddle.onnx.export(losses, str(folder / "direct-losses"), specs, opset_version=13)
+paddle.jit.save(losses, str(folder / "losses"), specs)
+paddle2onnx.export(f"{folder}/losses.json", "", f"{folder}/saved-losses.onnx", opset_version=13)
 
 # paddle.onnx.export prints any error and then raises SystemExit.
 for name in (*(op.name for op in TABLE if not op.exports_to_onnx), "native"):

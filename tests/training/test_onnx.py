@@ -56,8 +56,9 @@ def test_labels_and_a_temperature(route, folder):
 
 
 @pytest.mark.parametrize("index", range(3))
-def test_losses_and_a_row_mask(index, folder):
-    result = infer(folder / "losses.onnx", inputs_of_all_losses())
+@pytest.mark.parametrize("route", ["direct", "saved"])
+def test_losses_and_a_row_mask(index, route, folder):
+    result = infer(folder / f"{route}-losses.onnx", inputs_of_all_losses())
     check_one_of_all_losses(index, [result[:, [index]]], "portable")
 
 

@@ -92,7 +92,9 @@ class _CrossEntropy(OneSoftmax):
         return self._weights_of_labels() + smoothing
 
     def _logsumexp(self) -> Tensor:
-        return self._divided(self._softmax.top) + self._log_sum
+        # The predictor divides in place, even where the dividend is still needed. A half is fresh.
+        half = self._divided(self._softmax.top * number(self._log_sum, 0.5))
+        return (half + half) + self._log_sum
 
     def _z_slope(self) -> Tensor:
         """Finite where the logsumexp overflows, as a probability of 0 multiplies it."""

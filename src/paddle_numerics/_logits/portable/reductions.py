@@ -95,15 +95,6 @@ class OverClasses:
         return [each[self._rows] for each in self._known[stage]]
 
 
-class OverClassesForPredictor(OverClasses):
-    """Hides the extents of its results too, for the reason that `elementwise` gives."""
-
-    def reduce(self, stage: str, *reductions: Reduction) -> list[Tensor]:
-        results = super().reduce(stage, *reductions)
-        hidden = paddle.shape(results[0]) * paddle.ones([1], "int64")
-        return [each.reshape(hidden) for each in results]
-
-
 def exchange(ranks: Ranks, stages: list[list[StageNeeded]]) -> dict[str, list[Tensor]]:
     """The results of some stages, each of which is given for every piece of the rows."""
     if not stages:

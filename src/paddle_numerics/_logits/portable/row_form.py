@@ -29,7 +29,7 @@ from ..._core.primitives import (
 from ..call import RowCall
 from ..options import RowOptions
 from .pieces import InPieces, SplitInPieces, picked
-from .reductions import OverClasses, OverClassesForPredictor, local_total
+from .reductions import OverClasses, local_total
 
 
 def classes_last(x: Tensor, axis: int) -> Tensor:
@@ -210,8 +210,7 @@ class RowForm(abc.ABC):
     @staticmethod
     def _in_graph(mode: Mode, at: "Callable[..., RowForm]", *operands: Tensor) -> Tensor:
         points = [detached(x) for x in operands]
-        may_be_served = mode in (Mode.PROGRAM, Mode.SAVE)
-        form = at(OverClassesForPredictor() if may_be_served else OverClasses(), *points)
+        form = at(OverClasses(), *points)
         value = form.value()
         for index, (x, point) in enumerate(zip(operands, points, strict=True)):
             if mode.records(x):
