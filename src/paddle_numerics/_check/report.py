@@ -81,6 +81,6 @@ def show(outcomes: Sequence[Outcome]) -> None:
     rows = [["largest error / bound", *(outcome.title for outcome in outcomes)]]
     rows += [[name, *(_cell(outcome, name) for outcome in outcomes)] for name in names]
     for row in rows:
-        print("".join(f"{cell:24}" for cell in row).rstrip())
+        print("".join(f"{cell:28}" for cell in row).rstrip())
     failures = [f"{outcome.title}: {each}" for outcome in outcomes for each in outcome.failures]
     print("\n".join(failures) or "Everything is within its bounds.")
