@@ -221,12 +221,15 @@ def test_second_order_of_logits_inside_a_graph_raises(op, path):
         ast(slope, [np.array([0.7, 0.1]), np.array([2.0, 1])], np.ones(2), wanted=0)
 
 
-def test_the_compiler_breaks_operators_up_if_it_is_cinn(graphs):
+def test_the_compiler_breaks_operators_up_if_it_is_cinn():
     def model(x):
         return paddle.nn.functional.gelu(x)
 
-    compiled(model, True)(tensor([1.0], grad=True))
-    assert ("pd_op.gelu" in graphs[0]) == (BACKEND[0] is None)
+    function, x = compiled(model, True), tensor([1.0], grad=True)
+    function(x)
+    program = function.get_concrete_program(x)[1].train_program.forward_program
+    names = [op.name() for op in program.global_block().ops]
+    assert ("pd_op.gelu" in names) == (BACKEND[0] is None), names
 
 
 @each_front_end
