@@ -50,10 +50,12 @@ class CrossEntropy(LogitRow):
     label: int = 0
 
     @paddle.jit.marker.unified
-    def __call__(self, x, soft_labels=None, *, axis=-1, labels=None, **options):
+    def __call__(self, x, soft_labels=None, *, axis=-1, labels=None, keepdim=True, **options):
         options = {"dtype": x.dtype, **self.options, **options}
         if self.is_soft:
             loss = pn.cross_entropy_from_logits(x, soft_labels, axis, **options)
+            if not keepdim:
+                return loss
             if loss.dtype == paddle.float16:  # which the CPU cannot unsqueeze in a graph
                 return loss.astype("float32").unsqueeze(axis).astype("float16")
             return loss.unsqueeze(axis) if x.ndim < 9 else paddle.stack([loss], axis)

@@ -9,7 +9,7 @@ import paddle_numerics as pn
 
 from ..elementwise.table import ROWS, TABLE
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
-from ..logits.losses import LOGITS_AND_LOSSES
+from ..logits.losses import LOGITS_AND_LOSSES, SOFT_SMOOTHED
 from ..logits.table import LOGIT_TABLE
 from ..support.arrays import assert_close, assert_identical, numpy, tensor, wide
 from ..support.derivatives import second_order, sum_to
@@ -45,11 +45,14 @@ def elementwise(op, shape, cut, dtype, path):
 def of_logits(op, shape, cut, axis, dtype, path):
     operands = op.ordinary(dtype, shape)
     g, tensors = op.incoming(operands, axis), [distribute(x, cut) for x in operands]
-    result = op(*tensors, axis=axis, temperature=0.7)
-    of_result = None if op.reduces and cut == axis else cut
-    assert result.placements == distribute(g, of_result).placements
-    result.backward(distribute(g, of_result, grad=False))
-    results = [whole(x) for x in (result, *(x.grad for x in tensors))]
+    incoming, of_result, options = g, None if op.reduces and cut == axis else cut, {}
+    if op is SOFT_SMOOTHED:  # Paddle's unsqueeze would gather a result of one row.
+        incoming, of_result = g.squeeze(axis), None if cut == axis else 0
+        options = {"keepdim": False}
+    result = op(*tensors, axis=axis, temperature=0.7, **options)
+    assert result.placements == distribute(incoming, of_result).placements
+    result.backward(distribute(incoming, of_result, grad=False))
+    results = [whole(result).reshape(g.shape), *(whole(x.grad) for x in tensors)]
     op.check(results, operands, g, path, axis, temperature=0.7)
 
 
