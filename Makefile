@@ -37,9 +37,9 @@ test-gpu-habits: $(call installed,test)
 	done
 
 # Values and gradients again: with the flag that the images for Ascend and MLU set, and under
-# to_static as a GPU runs it by default.
+# to_static as a GPU runs it by default. Under that flag a slice is a copy, and never a view.
 test-user-settings: $(call installed,test)
-	FLAGS_use_stride_kernel=0 $(PYTEST) -k "not (-ast or -sot or -static)" $(ARGS) \
+	FLAGS_use_stride_kernel=0 $(PYTEST) -k "not (-ast or -sot or -static or still_a_view)" $(ARGS) \
 		tests/elementwise/test_{values,gradients,operands}.py tests/logits/test_{values,log_prob,losses,row_mask,pieces}.py
 	$(PYTEST) --cinn -m "" -k "(ast and not (float16 or float64)) or test_to_static" $(ARGS) \
 		tests/elementwise/test_{values,gradients,known_faults}.py \

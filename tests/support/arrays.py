@@ -49,17 +49,27 @@ def from_storage(values):
     return values.view(ml_dtypes.bfloat16) if values.dtype == np.uint16 else values
 
 
+def _viewed(x, dtype):
+    """Paddle has no `view` under FLAGS_use_stride_kernel=0, with which some runs start."""
+    before = paddle.get_flags("FLAGS_use_stride_kernel")
+    paddle.set_flags({"FLAGS_use_stride_kernel": True})
+    try:
+        return x.view(dtype)
+    finally:
+        paddle.set_flags(before)
+
+
 def tensor(values, dtype=None, *, grad=False):
     values = np.array(values if dtype is None else array(values, dtype), order="C")
     if values.dtype.name in FLOAT8S:
-        return paddle.to_tensor(values.view(np.uint8)).view(values.dtype.name)
+        return _viewed(paddle.to_tensor(values.view(np.uint8)), values.dtype.name)
     return paddle.to_tensor(storage(values), stop_gradient=not grad)
 
 
 def numpy(result):
     name = str(result.dtype).removeprefix("paddle.")
     if name in FLOAT8S:
-        return result.view("uint8").numpy().view(np_dtype(name))
+        return _viewed(result, "uint8").numpy().view(np_dtype(name))
     return from_storage(result.numpy())
 
 
