@@ -96,7 +96,7 @@ typedef struct {
   int dtype;
 } pn_typed_tensor;
 
-enum { PN_SUMMARY_LENGTH = 18, PN_PART_LENGTH = 11, PN_MOST_ROUNDS = 5 };
+enum { PN_SUMMARY_LENGTH = 24, PN_PART_LENGTH = 13, PN_MOST_ROUNDS = 6 };
 
 // For rows of which each of several ranks holds a slice. A call with `own` is one round: it writes
 // no output, and leaves a part of PN_PART_LENGTH numbers for each row that is not finished. The

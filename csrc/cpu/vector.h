@@ -4,6 +4,8 @@
 // bits. Only `fused`, `look_up` and the conversion of float16 need intrinsics.
 #pragma once
 
+#include <utility>
+
 #include "scalar/convert.h"
 
 #if defined(__x86_64__)
@@ -184,6 +186,23 @@ PN_FUNCTION bool everywhere(Vector<Integer, kParts> mask) {
   for (int i = 0; i < kRegisterBytes / 8; ++i) word &= words[i];
   return word == -1;
 #endif
+}
+
+template <int kBy, class Part, size_t... kLane>
+PN_FUNCTION Part moved_down_register(Part part, std::index_sequence<kLane...>) {
+  return Part{part[(kLane + kBy) % sizeof...(kLane)]...};
+}
+// The first `by` lanes get the next `by`, which is a power of two. The other lanes get any of them.
+template <class E, int kParts, class V = Vector<E, kParts>>
+PN_FUNCTION V moved_down(Vector<E, kParts> value, int by) {
+  const auto lanes = std::make_index_sequence<V::kLanesPerPart>();
+  if (by >= V::kLanesPerPart) {
+    PN_EACH_PART(V, value.part[(i + unsigned(by) / V::kLanesPerPart) % kParts]);
+  }
+  return V::of(by == 1   ? moved_down_register<1>(value.part[0], lanes)
+               : by == 2 ? moved_down_register<2>(value.part[0], lanes)
+               : by == 4 ? moved_down_register<4>(value.part[0], lanes)
+                         : moved_down_register<8>(value.part[0], lanes));
 }
 
 template <class Element, class Part>

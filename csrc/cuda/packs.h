@@ -3,16 +3,9 @@
 
 #include "scalar/convert.h"
 
-#ifdef __CUDACC__
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#endif
-
 #ifdef __CUDA_ARCH__
-#define PN_ROLLED _Pragma("unroll 1")
 #define PN_UNROLLED _Pragma("unroll")
 #else
-#define PN_ROLLED
 #define PN_UNROLLED
 #endif
 
@@ -67,20 +60,6 @@ PN_FUNCTION T load(const T* from) {
 #endif
   {
     return *from;
-  }
-}
-
-// As `widen` and `narrow` do it, but by the GPU's own instructions. A NaN's payload may differ.
-
-template <class F>
-PN_FUNCTION Wide<F> widen_quickly(typename F::Bits bits) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<F, Float16>) {
-    return __half2float(__ushort_as_half(bits));
-  } else
-#endif
-  {
-    return widen<F>(bits);
   }
 }
 

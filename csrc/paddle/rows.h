@@ -86,18 +86,23 @@ class RowLaunch {
     call_.options = request.options, call_.split = request.split;
     call_.inputs[0] = take(p);
     call_.inputs[1] = request.operand_count() == 2 ? take(q) : call_.inputs[0];
-    Shape of_labels;
+    bool keepdim = request.keepdim;
     if (request.has_labels()) {
       check_operands(name_, labels, labels);
-      call_.labels = take(labels), of_labels = labels.shape();
+      call_.labels = take(labels), labels_shape_ = labels.shape();
+      // In dynamic mode, a label may lack the class axis. The result then lacks it too.
+      if (labels.dims().size() == p.dims().size() - 1 && request.axis == -1) {
+        labels_shape_.push_back(1), keepdim = false;
+        call_.labels.tensor = {call_.labels.tensor.data, labels_shape_.data(), p.dims().size()};
+      }
     }
     if (request.options.has_row_mask) {
       check_operands(name_, row_mask, row_mask);
       call_.row_mask = take(row_mask);
     }
     full_ = broadcast(p.shape(), q.shape());
-    reduced_ = request.result_shape(full_, of_labels, true);
-    result_ = request.result_shape(full_, of_labels, request.keepdim);
+    reduced_ = request.result_shape(full_, labels_shape_, true);
+    result_ = request.result_shape(full_, labels_shape_, keepdim);
   }
 
   Tensor value(const Tensor& summaries = {}) {
@@ -227,7 +232,7 @@ class RowLaunch {
   const phi::Place place_;
   const Tensor operands_[2];
   pn_rows_call call_ = {};
-  Shape full_, reduced_, result_;
+  Shape labels_shape_, full_, reduced_, result_;
   std::vector<Tensor> kept_;
 };
 

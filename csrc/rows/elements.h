@@ -11,57 +11,87 @@ PN_FUNCTION int size_of_dtype(int dtype) {
   return dtype == PN_FLOAT64 ? 8 : dtype == PN_FLOAT32 ? 4 : 2;
 }
 
-PN_FUNCTION double element_of(const RowLayout& tensor, int64_t offset) {
-  const auto* const halves = reinterpret_cast<const uint16_t*>(tensor.data);
-  if (tensor.dtype == PN_FLOAT64) return reinterpret_cast<const double*>(tensor.data)[offset];
-  if (tensor.dtype == PN_FLOAT32) return reinterpret_cast<const float*>(tensor.data)[offset];
-  return tensor.dtype == PN_FLOAT16 ? widen<Float16>(halves[offset])
-                                    : widen<BFloat16>(halves[offset]);
+// Calls visit(format, the tensor's elements). Code in float32 never meets a float64 tensor.
+template <class Number, class Visit>
+PN_FUNCTION void with_format(const RowLayout& tensor, Visit visit) {
+  const auto as = [&](auto format) PN_INLINED {
+    visit(format, reinterpret_cast<typename decltype(format)::Bits*>(tensor.data));
+  };
+  if (tensor.dtype == PN_BFLOAT16) return as(BFloat16());
+  if (tensor.dtype == PN_FLOAT16) return as(Float16());
+  if (kIsSingle<Number> || tensor.dtype == PN_FLOAT32) return as(Float32());
+  as(FormatOf<Number>());
+}
+
+template <class Number = double>
+PN_FUNCTION Number element_of(const RowLayout& tensor, int64_t offset) {
+  Number element;
+  with_format<Number>(tensor, [&](auto format, const auto* data) PN_INLINED {
+    element = widen_quickly<decltype(format)>(data[offset]);
+  });
+  return element;
 }
 
 template <class Number>
 PN_FUNCTION void set_element(const RowLayout& tensor, int64_t offset, Number value) {
-  if (tensor.dtype == PN_FLOAT64) {
-    reinterpret_cast<double*>(tensor.data)[offset] = value;
-  } else if (tensor.dtype == PN_FLOAT32) {
-    reinterpret_cast<float*>(tensor.data)[offset] = float(value);
-  } else {
-    reinterpret_cast<uint16_t*>(tensor.data)[offset] =
-        tensor.dtype == PN_FLOAT16 ? narrow<Float16>(float(value)) : narrow<BFloat16>(float(value));
-  }
+  with_format<Number>(tensor, [&](auto format, auto* data) PN_INLINED {
+    data[offset] = narrow_quickly<decltype(format)>(Wide<decltype(format)>(value));
+  });
 }
 
-// One row, for the plain code that deals with labels and masks. This thread takes the labels from
-// `first` on, `step` apart, and may write to the classes from `begin` to `end`.
+PN_FUNCTION int64_t label_at(const RowJob& job, int64_t offset) {
+  if (job.labels.dtype == PN_INT32)
+    return reinterpret_cast<const int32_t*>(job.labels.data)[offset];
+  return reinterpret_cast<const int64_t*>(job.labels.data)[offset];
+}
+
+// A label's place is its class among this rank's, or else one of these.
+constexpr int64_t kOnAnotherRank = -1, kNoClass = -2, kIgnored = -3;
+
+PN_FUNCTION int64_t place_of(const RowJob& job, int64_t label) {
+  const uint64_t place = uint64_t(label) - job.split.first_class;
+  const int64_t elsewhere =
+      pick(uint64_t(label) < uint64_t(job.split.all_classes), kOnAnotherRank, kNoClass);
+  return pick(label == job.options.ignore_index, kIgnored,
+              pick(place < uint64_t(job.classes), int64_t(place), elsewhere));
+}
+
+// What a label gives. One that is no class has a value of NaN. Another rank's class gives 0, as the
+// caller adds up the ranks' results.
+template <class Number>
+PN_FUNCTION Number result_at(int64_t place, int order, Number of_class) {
+  return pick(place >= 0, of_class,
+              zero_where(place != kNoClass || order > 0, not_a_number<Number>()));
+}
+
+// One row, for the plain code that deals with labels and masks.
 template <class Number>
 struct Row {
   const RowJob& job;
-  int64_t row, first, step, begin, end;
+  int64_t row;
 
   PN_FUNCTION int64_t offset(const RowLayout& tensor, int64_t index) const {
     return tensor.start_of(row) + index * tensor.stride;
   }
   PN_FUNCTION Number read(int input, int64_t index) const {
-    return Number(element_of(job.inputs[input], offset(job.inputs[input], index)));
+    return element_of<Number>(job.inputs[input], offset(job.inputs[input], index));
   }
   PN_FUNCTION void write(int output, int64_t index, Number value) const {
     const RowLayout& tensor = job.outputs[output];
     if (tensor.data) set_element(tensor, offset(tensor, index), value);
   }
-  PN_FUNCTION int64_t label(int64_t index) const {
-    const int64_t at = offset(job.labels, index);
-    if (job.labels.dtype == PN_INT32) return reinterpret_cast<const int32_t*>(job.labels.data)[at];
-    return reinterpret_cast<const int64_t*>(job.labels.data)[at];
+  PN_FUNCTION int64_t place(int64_t label) const {
+    return place_of(job, label_at(job, offset(job.labels, label)));
   }
-  PN_FUNCTION bool owns(int64_t place) const { return place >= 0 && place >= begin && place < end; }
 
   PN_FUNCTION bool is_dropped() const {
     if (job.row_mask.data && !job.row_mask.data[offset(job.row_mask, 0)]) return true;
-    return job.skips_ignored_rows && label(0) == job.options.ignore_index;
+    return job.skips_ignored_rows &&
+           label_at(job, offset(job.labels, 0)) == job.options.ignore_index;
   }
 
-  // Gives a dropped row 0 in every output. The threads share the elements as they do the labels.
-  PN_FUNCTION void clear() const {
+  // Gives a dropped row 0 in every output. This thread takes every step-th piece, from `first` on.
+  PN_FUNCTION void clear(int first = 0, int step = 1) const {
     struct __attribute__((aligned(16), may_alias)) Block {
       uint64_t low, high;
     };

@@ -43,6 +43,7 @@ struct RowJob {
   int64_t neighbours;  // how many rows lie between two classes of one
   bool tries_float;    // or goes straight to double
   bool with_entropy;
+  bool has_other_ranks;
   bool skips_ignored_rows;  // as if the row mask had dropped them
   pn_row_options options;
   double limit;  // from which a result rounds to infinity
@@ -136,7 +137,7 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
   job.classes = extent_of(p, axis);
   if (job.classes != extent_of(q, axis)) return "the operands differ in their number of classes";
   if (job.classes == 0) return call.op == PN_OP_log_softmax ? nullptr : "the class axis is empty";
-  job.split = call.split;
+  job.split = call.split, job.has_other_ranks = call.split.ranks;
   if (!job.split.ranks) {
     job.split.all_classes = job.classes;
   } else if (call.order == 2) {

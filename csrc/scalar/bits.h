@@ -16,6 +16,24 @@
 #define PN_FUNCTION inline __attribute__((always_inline))
 #endif
 
+// These stand after the parameters of a lambda.
+#ifdef __CUDACC__
+#define PN_INLINED
+#define PN_OUTLINED
+#else
+#define PN_INLINED __attribute__((always_inline))
+#define PN_OUTLINED __attribute__((noinline))
+#endif
+
+// It stands before a loop that must not be unrolled.
+#if defined(__CUDA_ARCH__)
+#define PN_ROLLED _Pragma("unroll 1")
+#elif defined(__CUDACC__)
+#define PN_ROLLED
+#else
+#define PN_ROLLED _Pragma("GCC unroll 1")
+#endif
+
 namespace pn {
 namespace {
 

@@ -3,6 +3,11 @@
 
 #include "scalar/bits.h"
 
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
 namespace pn {
 namespace {
 
@@ -52,6 +57,34 @@ PN_FUNCTION typename F::Bits narrow(Wide<F> value) {
     return uint16_t(pick<uint32_t>(is_nan(value), F::kNaN, rounded));
   } else {
     return to_bits(value);
+  }
+}
+
+// As `widen` and `narrow` do it, but on a GPU by its own instructions. A NaN's payload may differ.
+
+template <class F>
+PN_FUNCTION Wide<F> widen_quickly(typename F::Bits bits) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<F, Float16>) {
+    return __half2float(__ushort_as_half(bits));
+  } else
+#endif
+  {
+    return widen<F>(bits);
+  }
+}
+
+template <class F>
+PN_FUNCTION typename F::Bits narrow_quickly(Wide<F> value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<F, Float16>) {
+    return __half_as_ushort(__float2half_rn(value));
+  } else if constexpr (std::is_same_v<F, BFloat16>) {
+    return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+  } else
+#endif
+  {
+    return narrow<F>(value);
   }
 }
 

@@ -49,7 +49,7 @@ OF_LOGITS = {
     "log_softmax": OfLogits(("x",), reduces=False),
     "entropy_from_logits": OfLogits(("x",)),
     "kl_from_logits": OfLogits(("p", "q"), most_rounds=1 + 3),
-    "js_from_logits": OfLogits(("p", "q"), most_rounds=2 + 3),
+    "js_from_logits": OfLogits(("p", "q"), most_rounds=3 + 3),
     "log_prob_from_logits": OfLogits(("x",), labels="label", since="0.3.0"),
     "logsumexp": OfLogits(("x",), since="0.4.0"),
     "cross_entropy_from_logits": OfLogits(("x",), labels="target", since="0.4.0"),

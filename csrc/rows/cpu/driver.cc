@@ -8,7 +8,7 @@ namespace {
 
 // Shorter rows would spend their time on joining lanes. Rows with this many neighbours between
 // their classes are quicker to read side by side.
-constexpr int64_t kShortRow = 96, kManyNeighbours = 8;
+constexpr int64_t kShortRow = 256, kManyNeighbours = 8;
 
 }  // namespace
 

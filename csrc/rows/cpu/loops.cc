@@ -22,13 +22,13 @@ using Rows = std::bitset<kWideVectorBytes / sizeof(float)>;
 inline Rows dropped_among(const RowJob& job, int64_t first, int rows) {
   Rows dropped;
   if (!job.row_mask.data && !job.skips_ignored_rows) return dropped;
-  for (int i = 0; i < rows; ++i) dropped[i] = Row<float>{job, first + i, 0, 1, 0, 0}.is_dropped();
+  for (int i = 0; i < rows; ++i) dropped[i] = Row<float>{job, first + i}.is_dropped();
   return dropped;
 }
 
 __attribute__((noinline)) void clear(const RowJob& job, int64_t first, Rows dropped) {
   for (size_t i = 0; i < dropped.size(); ++i) {
-    if (dropped[i]) Row<float>{job, first + int64_t(i), 0, 1, 0, 0}.clear();
+    if (dropped[i]) Row<double>{job, first + int64_t(i)}.clear();
   }
 }
 
@@ -46,7 +46,7 @@ __attribute__((noinline)) bool run_groups(const RowJob& job, bool across, int64_
             doubles = across ? RowVector<double>::kLanes : 1;
   const std::unique_ptr<Teams<Floats>> teams(new (std::nothrow)
                                                  Teams<Floats>{{job, across}, {job, across}});
-  if (!teams) return false;
+  if (!teams || !teams->in_float.reserve() || !teams->in_double.reserve()) return false;
   for (int64_t first = begin; first < end; first += together) {
     const int rows = int(std::min<int64_t>(together, end - first));
     const Rows dropped = dropped_among(job, first, rows);

@@ -3,6 +3,7 @@
 
 #include "cpu/vector.h"
 #include "rows/cpu/loops.h"
+#include "rows/cpu/row_starts.h"
 #include "rows/cpu/transpose.h"
 #include "rows/elements.h"
 
@@ -17,13 +18,6 @@ constexpr int kPartsOf = sizeof(V) / kRegisterBytes;
 
 // Of a long row, so many vectors are read or written at a time, and stay in the L1 cache.
 constexpr int kChunk = 32;
-
-struct Group {
-  const RowJob& job;
-  bool across;
-  int64_t first_row;
-  int rows;
-};
 
 PN_FUNCTION void prefetch_beyond(const void* place) {
   __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(place) + 4096));
@@ -43,24 +37,16 @@ struct Span {
 
 // It converts what has another dtype, and gathers what is not contiguous.
 template <class V>
-class Strip {
+class Strip : RowStarts<V::kLanes> {
  public:
   using Element = ElementOf<V>;
   static constexpr int kLanes = V::kLanes;
   // Rows side by side are slower to read. Up to this length they are read whole, and only once.
-  static constexpr int kHeld = 10240 / sizeof(V);
+  static constexpr int kHeld = 16384 / sizeof(V);
   static_assert(kChunk <= kHeld);
 
-  // Most groups follow the one before, and then need no division.
   PN_FUNCTION void open(const Group& group, const RowLayout& tensor) {
-    if (group.first_row == first_row_) return;
-    if (group.first_row == first_row_ + kLanes && group.rows == kLanes &&
-        even_rows_ >= 2 * kLanes) {
-      start_ += kLanes * apart_[1], even_rows_ -= kLanes;
-    } else {
-      locate(group, tensor);
-    }
-    first_row_ = group.first_row, held_end_ = 0;
+    if (Starts::open(group, tensor)) held_end_ = 0;
   }
 
   bool is_wanted() const { return tensor_->data; }
@@ -87,28 +73,10 @@ class Strip {
   }
 
  private:
+  using Starts = RowStarts<kLanes>;
+  using Starts::tensor_, Starts::across_, Starts::side_by_side_, Starts::end_to_end_, Starts::rows_,
+      Starts::start_;
   static constexpr int kDtype = kIsSingle<V> ? PN_FLOAT32 : PN_FLOAT64;
-
-  __attribute__((noinline)) void locate(const Group& group, const RowLayout& tensor) {
-    tensor_ = &tensor, across_ = group.across, rows_ = group.rows, even_rows_ = 0;
-    if (!tensor.data) return;
-    start_ = tensor.start_of(group.first_row);
-    side_by_side_ = tensor.stride == 1;
-    if (!across_) return;
-    if (tensor.rows.count == group.job.rows && rows_ == kLanes) {
-      const int64_t period = tensor.stride == 1 ? group.job.rows : tensor.stride;
-      even_rows_ = period - group.first_row % period;
-    }
-    const bool is_even = even_rows_ >= kLanes;
-    const int64_t step = tensor.stride == 1 ? tensor.length : 1;
-    side_by_side_ = is_even && step == 1, end_to_end_ = is_even && step > 1;
-    // Lanes without a row of their own repeat the first.
-    for (int lane = 0; lane < kLanes; ++lane) {
-      apart_[lane] = is_even        ? lane * step
-                     : lane < rows_ ? tensor.start_of(group.first_row + lane) - start_
-                                    : 0;
-    }
-  }
 
   PN_FUNCTION bool is_direct(int64_t first, int count) const {
     return is_wanted() && !across_ && tensor_->dtype == kDtype &&
@@ -127,14 +95,6 @@ class Strip {
     return start_ + step * (across_ ? 1 : kLanes) * tensor_->stride;
   }
 
-  template <class Visit>
-  PN_FUNCTION void with_format(Visit visit) {
-    if (tensor_->dtype == PN_FLOAT16) return visit(Float16());
-    if (tensor_->dtype == PN_BFLOAT16) return visit(BFloat16());
-    if (kIsSingle<V> || tensor_->dtype == PN_FLOAT32) return visit(Float32());
-    visit(FormatOf<V>());
-  }
-
   // Calls visit(step, lane, offset) for the elements of the steps from `begin` to `end` of a chunk.
   template <class Visit>
   PN_FUNCTION void each_element(int64_t first, int begin, int end, int rows, Visit visit) const {
@@ -142,7 +102,7 @@ class Strip {
     if (begin == end) return;
     if (across_) {
       for (int lane = 0; lane < rows; ++lane) {
-        int64_t offset = start_ + apart_[lane] + (first + begin) * stride;
+        int64_t offset = Starts::start_of_lane(lane) + (first + begin) * stride;
         for (int i = begin; i < end; ++i, offset += stride) visit(i, lane, offset);
       }
       return;
@@ -175,9 +135,8 @@ class Strip {
 
   // Scattered elements are all collected before any is loaded, which would have to wait for them.
   __attribute__((noinline)) void gather(int64_t first, int count, Element padding) {
-    with_format([&](auto format) PN_INLINED {
+    with_format<V>(*tensor_, [&](auto format, const auto* data) PN_INLINED {
       using F = decltype(format);
-      const auto* const data = reinterpret_cast<const typename F::Bits*>(tensor_->data);
       const bool transposes = is_block(count);
       const int whole = transposes ? count : contiguous_steps(first, count);
       const int64_t step = transposes ? kLanes : start_of(1) - start_of(0);
@@ -200,9 +159,8 @@ class Strip {
   }
 
   __attribute__((noinline)) void scatter(int64_t first, int count) {
-    with_format([&](auto format) PN_INLINED {
+    with_format<V>(*tensor_, [&](auto format, auto* data) PN_INLINED {
       using F = decltype(format);
-      auto* const data = reinterpret_cast<typename F::Bits*>(tensor_->data);
       const bool transposes = is_block(count);
       const int whole = transposes ? count : contiguous_steps(first, count);
       const int64_t step = transposes ? kLanes : start_of(1) - start_of(0);
@@ -222,11 +180,6 @@ class Strip {
     });
   }
 
-  const RowLayout* tensor_ = nullptr;
-  bool across_, side_by_side_, end_to_end_;
-  int rows_;
-  int64_t first_row_ = -1, start_, apart_[kLanes];  // each lane's row from `start_`
-  int64_t even_rows_ = 0;                  // how many from the first on are equally far apart
   int64_t held_first_ = 0, held_end_ = 0;  // the steps in the buffer
   V buffer_[kHeld];
 };

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <iterator>
+#include <numeric>
 
-#include "rows/cpu/strip.h"
+#include "rows/cpu/labels.h"
 #include "rows/math/team.h"
 
 namespace pn {
@@ -18,7 +19,8 @@ struct Chunk {
 
   template <class Visit>
   PN_FUNCTION void each(Visit visit) const {
-    _Pragma("GCC unroll 1") for (int i = 0; i < count; ++i) visit(i);
+    PN_ROLLED
+    for (int i = 0; i < count; ++i) visit(i);
   }
   PN_FUNCTION Inputs<V> operator[](int i) const {
     const auto at = [&](int input)
@@ -41,7 +43,11 @@ class Lanes {
   Lanes(const RowJob& job, bool across)
       : job(job),
         group_{job, across, 0, 0},
-        steps_(across ? job.classes : divide_up(job.classes, kLanes)) {}
+        steps_(across ? job.classes : divide_up(job.classes, kLanes)),
+        labels_(group_) {}
+
+  // False if memory ran out.
+  bool reserve() { return labels_.reserve(); }
 
   // Each group starts at a later row than the one before.
   void move_to(int64_t first_row, int rows) { group_.first_row = first_row, group_.rows = rows; }
@@ -52,28 +58,28 @@ class Lanes {
   template <int kReads, class Summariser>
   __attribute__((noinline)) auto reduce(const Summariser& given) {
     const Summariser summariser = given;
-    using Summary = typename Summariser::Summary;
-    static_assert(kFewClasses <= Summariser::kLongestTile && Summariser::kLongestTile <= kChunk);
-    if constexpr (kIsWide) return summariser.of(chunk<kReads>(0, Summariser::kLongestTile));
-    const auto merge = [&](const Summary& a, const Summary& b)
-                           PN_OUTLINED { return summariser.merge(a, b); };
-    Summary waiting[64];
-    int depth = 0;
-    for (int64_t first = 0, tiles = 0; first < steps_; first += Summariser::kLongestTile) {
-      waiting[depth++] = summariser.of(chunk<kReads>(first, Summariser::kLongestTile));
-      for (int64_t pairs = ++tiles; pairs % 2 == 0; pairs /= 2, --depth) {
-        waiting[depth - 2] = merge(waiting[depth - 2], waiting[depth - 1]);
-      }
-    }
-    for (; depth > 1; --depth) waiting[depth - 2] = merge(waiting[depth - 2], waiting[depth - 1]);
-    if (group_.across) return waiting[0];
-
-    constexpr int kFields = sizeof(Summary) / sizeof(Number);
-    for (int half = kLanes / 2; half > 0; half /= 2) {
-      rotate(waiting, waiting + 1, kFields, half);
-      waiting[0] = merge(waiting[0], waiting[1]);
-    }
-    return spread_first_lane(waiting, kFields), waiting[0];
+    const auto summary =
+        summary_of_tiles(summariser, [&](const auto& of_tiles, auto of) PN_INLINED {
+          constexpr int kTile = std::decay_t<decltype(of_tiles)>::kLongestTile;
+          static_assert(kFewClasses <= kTile && kTile <= kChunk);
+          if constexpr (kIsWide) {
+            return of(chunk<kReads>(0, kTile));
+          } else {
+            decltype(of_tiles.empty()) waiting[64];
+            int depth = 0;
+            for (int64_t first = 0, tiles = 0; first < steps_; first += kTile) {
+              waiting[depth++] = of(chunk<kReads>(first, kTile));
+              for (int64_t pairs = ++tiles; pairs % 2 == 0; pairs /= 2, --depth)
+                merge_into(of_tiles, waiting[depth - 2], waiting[depth - 1]);
+            }
+            for (; depth > 1; --depth) merge_into(of_tiles, waiting[depth - 2], waiting[depth - 1]);
+            return waiting[0];
+          }
+        });
+    if constexpr (kIsWide)
+      return summary;
+    else
+      return group_.across ? summary : of_all_lanes(summariser, summary);
   }
 
   template <int kReads, int kWrites, class Function>
@@ -121,26 +127,62 @@ class Lanes {
       std::copy_n(fields, std::size(fields), table + (group_.first_row + lane) * length);
     }
   }
-
-  template <template <class> class State, class Visit>
-  void each_row(const State<Number>& state, Visit visit) const {
-    for (int lane = 0; lane < group_.rows && job.labels.length > 0; ++lane) {
-      State<Element> own;
-      take_lane(&state, lane, &own, sizeof own / sizeof(Element));
-      visit(row(lane), own);
-    }
+  template <class Summary>
+  void save_part(double* table, const Summary& summary) const {
+    save(table, PN_PART_LENGTH, summary);
   }
-  template <int kCount, class Of>
-  Numbers<Number, kCount> of_each_row(Of of) const {
-    Numbers<Number, kCount> results = {};
-    if (job.labels.length == 0) return results;
-    fill(&results, kCount,
-         [&](int lane, Element* fields, int) { std::copy_n(of(row(lane)).each, kCount, fields); });
-    return results;
+
+  template <class Function>
+  PN_FUNCTION void map_labels(int output, Function function) {
+    for (int64_t step = 0; step < labels_.steps(); ++step)
+      labels_.write(output, function(labels_.read(step)));
+  }
+  template <class Adder>
+  PN_FUNCTION auto reduce_labels(const Adder& adder) {
+    typename Adder::Summary sum = adder.empty();
+    for (int64_t step = 0; step < labels_.steps(); ++step) {
+      const typename Adder::Summary next = {adder.terms(labels_.read(step)), {}};
+      step == 0 ? void(sum = next) : merge_into(adder, sum, next);
+    }
+    if constexpr (kIsWide)
+      return sum;
+    else
+      return labels_.is_along_row() ? of_all_lanes(adder, sum) : sum;
+  }
+  template <class Function>
+  PN_FUNCTION void correct_at_labels(Function function) {
+    labels_.add_up_by_class();
+    for (int64_t step = 0; step < labels_.steps(); ++step)
+      labels_.write_at_classes(function(labels_.read_with_totals(step)));
   }
 
  private:
   static constexpr int kLanes = V::kLanes, kHeld = Strip<V>::kHeld;
+
+  // The lanes of one row are its team's members, and one call of `own` gives all their summaries.
+  struct Members {
+    static PN_FUNCTION Number number(int) {
+      Element lanes[kLanes];
+      std::iota(lanes, lanes + kLanes, 0);
+      return Span<V>{reinterpret_cast<typename FormatOf<V>::Bits*>(lanes)}[0];
+    }
+    template <class Summariser, class Own>
+    static PN_FUNCTION auto merged(const Summariser& summariser, Own own) {
+      auto summary = own(0), others = summary;
+      constexpr int kFields = sizeof summary / sizeof(Number);
+      PN_ROLLED
+      for (int half = kLanes / 2; half > 0; half /= 2) {
+        move_down(&summary, &others, kFields, half);
+        merge_into(summariser, summary, others);
+      }
+      return spread_first_lane(&summary, kFields), summary;
+    }
+  };
+  template <class Summariser, class Summary>
+  static __attribute__((noinline)) Summary of_all_lanes(const Summariser& summariser,
+                                                        const Summary& summary) {
+    return summary_of_members(summariser, Members(), [&](int) PN_INLINED { return summary; });
+  }
 
   template <int kReads>
   PN_FUNCTION Chunk<V, kReads> chunk(int64_t first, int longest) {
@@ -162,7 +204,7 @@ class Lanes {
     return span;
   }
 
-  Row<Element> row(int lane) const { return {job, group_.first_row + lane, 0, 1, 0, job.classes}; }
+  Row<Element> row(int lane) const { return {job, group_.first_row + lane}; }
 
   // The rest treat a struct of vectors as so many fields of kLanes numbers.
 
@@ -183,14 +225,9 @@ class Lanes {
     }
     memcpy(vectors, lanes, fields * sizeof(Number));
   }
-  static __attribute__((noinline)) void rotate(const void* from, void* to, int fields, int by) {
-    for (int i = 0; i < fields; ++i) {
-      Element twice[2 * kLanes];
-      for (int copy = 0; copy < 2; ++copy) {
-        memcpy(twice + copy * kLanes, static_cast<const Number*>(from) + i, sizeof(Number));
-      }
-      memcpy(static_cast<char*>(to) + i * sizeof(Number), twice + by, sizeof(Number));
-    }
+  static __attribute__((noinline)) void move_down(const void* from, void* to, int fields, int by) {
+    for (int i = 0; i < fields; ++i)
+      static_cast<Number*>(to)[i] = moved_down(static_cast<const Number*>(from)[i], by);
   }
   static void spread_first_lane(void* vectors, int fields) {
     for (Number* field = static_cast<Number*>(vectors); fields-- > 0; ++field) *field = (*field)[0];
@@ -198,6 +235,7 @@ class Lanes {
 
   Group group_;
   const int64_t steps_;
+  LabelLanes<V> labels_;
   Strip<V> inputs_[kRowInputs], outputs_[PN_MAX_CALLS];
 };
 

@@ -11,19 +11,24 @@ constexpr int kWarp = 32;
 constexpr int64_t kMostClassesInFloat = 1 << 19;
 // A multiple of what a block takes at a time, in every kernel.
 constexpr int64_t kStretchUnit = 32 * kThreadsPerBlock;
+// So many labels of a row can be sorted.
+constexpr int64_t kMostLabels = 1 << 24;
 
 struct RowArguments {
   RowJob job;
-  int team_bits;  // a team is a thread, a warp or a block: 2^team_bits threads
-  // A backward pass that needs no reduction cuts a row into stretches, each with a team of its own.
+  int team_bits;  // a team has 2^team_bits threads: up to a warp, or a block
+  // A long row may be cut into stretches, each with a team of its own.
   uint32_t stretches, stretch_length;
   uint8_t* needs_double;  // for each row, as the kernel in float has found; null if none has run
+  uint64_t* label_order;  // room for each label, where a backward pass has several in a row
 };
 
 // Each is in a file of its own. `loads` is for a backward pass that is given summaries.
 Kernel<RowArguments> float16_rows(int op, int order, bool loads);
 Kernel<RowArguments> bfloat16_rows(int op, int order, bool loads);
 Kernel<RowArguments> float32_rows(int op, int order, bool loads);
+Kernel<RowArguments> short_rows(int op, int order);
 Kernel<RowArguments> rows_in_double(int op);
+int reductions_in_float(int op);
 
 }  // namespace pn

@@ -1,77 +1,17 @@
-// A thread, a warp or a block, as the team of rows/math/team.h.
-//
-// Outside `each_member` and `merged`, all members do the same. So the simulation runs a team once,
-// and loops over its members only there.
+// Some threads of a GPU, as the team of rows/math/team.h.
 #pragma once
 
-#include "rows/cuda/launch.h"
-#include "rows/cuda/tiles.h"
+#include "rows/cuda/labels.h"
 
 namespace pn {
 namespace {
-
-template <class Visit>
-PN_FUNCTION void each_member(int size, Visit visit) {
-#ifdef __CUDA_ARCH__
-  visit(int(threadIdx.x) & (size - 1));
-  // What one member has stored, another may now overwrite.
-  if (size == kWarp) __syncwarp();
-  if (size > kWarp) __syncthreads();
-#else
-  for (int member = size; member-- > 0;) visit(member);
-#endif
-}
-
-// The only place where threads exchange anything. The members of each warp are merged in halves,
-// and then the warps likewise. Every member gets the result.
-template <class Summary, class Own, class Merge>
-PN_FUNCTION Summary merged(int size, Own own, Merge merge) {
-  constexpr int kWarps = kThreadsPerBlock / kWarp;
-#ifdef __CUDA_ARCH__
-  using Words = Numbers<uint32_t, sizeof(Summary) / 4>;
-  const auto from = [](int lane, Summary summary) {
-    Words words;
-    memcpy(&words, &summary, sizeof words);
-    PN_EACH(i, int(sizeof words / 4)) words[i] = __shfl_sync(~0u, words[i], lane);
-    memcpy(&summary, &words, sizeof words);
-    return summary;
-  };
-  __shared__ Summary of_warps[kWarps];
-  const int member = int(threadIdx.x) & (size - 1), lane = member % kWarp;
-  Summary summary = own(member);
-  if (size == 1) return summary;
-  PN_ROLLED
-  for (int count = kWarp;; count = kWarps) {
-    PN_ROLLED
-    for (int half = count / 2; half > 0; half /= 2)
-      summary = merge(summary, from(lane + half, summary));
-    if (size == kWarp || count == kWarps) return from(0, summary);
-    if (lane == 0) of_warps[member / kWarp] = summary;
-    __syncthreads();
-    summary = of_warps[lane % kWarps];
-    __syncthreads();
-  }
-#else
-  Summary all[kThreadsPerBlock];
-  each_member(size, [&](int member) { all[member] = own(member); });
-  const auto fold = [&](Summary* first, int count, int step) {
-    for (int half = count / 2; half > 0; half /= 2) {
-      for (int i = 0; i < half; ++i)
-        first[i * step] = merge(first[i * step], first[(i + half) * step]);
-    }
-  };
-  for (int warp = 0; warp < size / kWarp; ++warp) fold(all + warp * kWarp, kWarp, 1);
-  if (size > kWarp) fold(all, kWarps, kWarp);
-  return all[0];
-#endif
-}
 
 template <class Summariser>
 constexpr bool kIsAdder = false;
 template <class T, int kCount, class Terms>
 constexpr bool kIsAdder<Adder<T, kCount, Terms>> = true;
 
-// Access is Packs<F> or Doubles.
+// Access is Packs<F> or Elements<Number>.
 template <class Access>
 class Threads {
  public:
@@ -84,34 +24,44 @@ class Threads {
 
   PN_FUNCTION Threads(const RowArguments& a, int64_t row, uint32_t stretch)
       : job(a.job),
+        a_(a),
+        stretch_(stretch),
         row_(row),
-        size_(1 << a.team_bits),
-        skew_(size_ > 1 ? Access::skew_of(a.job.inputs[kP], row) : 0),
+        size_(Access::kIsForShortRows ? 1 : 1 << a.team_bits),
+        skew_(Access::skew_of(a.job.inputs[kP], row)),
         begin_(Index(stretch * a.stretch_length) - skew_),
         end_(stretch + 1 < a.stretches ? begin_ + Index(a.stretch_length) : Index(a.job.classes)) {}
 
-  PN_FUNCTION bool is_split() const { return job.split.ranks; }
+  PN_FUNCTION bool is_split() const { return !Access::kIsForShortRows && job.split.ranks; }
 
   // Each tile is fetched while the one before it is summarised.
   template <int kReads, class Summariser>
   PN_FUNCTION auto reduce(const Summariser summariser) const {
     using Summary = typename Summariser::Summary;
-    const auto merge = [=](const Summary& a, const Summary& b) { return summariser.merge(a, b); };
-    const auto own = [&](int member) {
+    const OfEachMember<Summary> own(size_, [&](int member) {
       Reader<kReads, kIsAdder<Summariser> ? Access::kSummed : Access::template kSummarised<kReads>>
           reader(*this);
-      Summary summary = summariser.empty();
-      Index first = begin_ + member * Access::kLanes;
-      reader.fetch(first);
-      PN_ROLLED
-      while (first < end_) {
-        const auto tile = reader.take(first);
-        if ((first += reader.span()) < end_) reader.fetch(first);
-        summary = merge(summary, summariser.of(tile));
-      }
-      return summary;
-    };
-    return merged<Summary>(size_, own, merge);
+      return summary_of_tiles(summariser, [&](const auto& of_tiles, auto of) {
+        auto summary = of_tiles.empty();
+        Index first = begin_ + member * Access::kLanes;
+        reader.fetch(first);
+        PN_ROLLED
+        for (bool is_first = true; first < end_; is_first = false) {
+          const auto tile = reader.take(first);
+          if ((first += reader.span()) < end_) reader.fetch(first);
+          const auto next = of(tile);
+          if (Access::kIsForShortRows && is_first) {
+            summary = next;
+          } else {
+            summary = of_tiles.merge(summary, next);
+          }
+        }
+        return summary;
+      });
+    });
+    if (size_ == 1) return own[0];
+    return summary_of_members(summariser, Members<Number>{size_},
+                              [&](int member) { return own[member]; });
   }
 
   template <int kReads, int kWrites, class Function>
@@ -137,40 +87,48 @@ class Threads {
     });
   }
 
-  PN_FUNCTION Number read(int input, int64_t index) const { return row(0).read(input, index); }
+  PN_FUNCTION Number read(int input, int64_t index) const { return row().read(input, index); }
   PN_FUNCTION void write(int output, int64_t index, Number value) const {
-    if (leads()) row(0).write(output, index, value);
+    if (leads() && stretch_ == 0) row().write(output, index, value);
   }
 
+  // A float32 keeps its bits in the table, as many GPUs are slow to convert it. So float64 must
+  // tell from a summary's first number, which is its width, what it has been given.
   template <class Saved>
   PN_FUNCTION Saved load(const double* table, int length) const {
+    const double* const from = table + row_ * length;
+    const bool is_float =
+        kIsSingle<Number> || (table == job.summaries && from[0] != sizeof(double));
     Number fields[sizeof(Saved) / sizeof(Number)];
-    PN_EACH(i, int(sizeof fields / sizeof *fields)) fields[i] = Number(table[row_ * length + i]);
+    PN_EACH(i, int(sizeof fields / sizeof *fields))
+    fields[i] = is_float ? Number(from_bits<float>(uint32_t(to_bits(from[i])))) : Number(from[i]);
     Saved saved;
     memcpy(&saved, fields, sizeof saved);
     return saved;
   }
   template <class Saved>
   PN_FUNCTION void save(double* table, int length, const Saved& saved) const {
-    Number fields[sizeof(Saved) / sizeof(Number)];
-    memcpy(fields, &saved, sizeof saved);
-    if (!leads()) return;
-    PN_EACH(i, int(sizeof fields / sizeof *fields)) table[row_ * length + i] = fields[i];
+    if (stretch_ == 0) store(table, length, saved);
+  }
+  template <class Summary>
+  PN_FUNCTION void save_part(double* table, const Summary& summary) const {
+    store(table + stretch_ * job.rows * PN_PART_LENGTH, PN_PART_LENGTH, summary);
   }
 
-  template <class State, class Visit>
-  PN_FUNCTION void each_row(const State& state, Visit visit) const {
-    each_member(size_, [&](int member) { visit(row(member), state); });
+  template <class Function>
+  PN_FUNCTION void map_labels(int output, Function function) const {
+    if (stretch_ == 0) labels().map(output, function);
   }
-  template <int kCount, class Of>
-  PN_FUNCTION Numbers<Number, kCount> of_each_row(Of of) const {
-    return of(row(0));
+  template <class Adder>
+  PN_FUNCTION auto reduce_labels(const Adder& adder) const {
+    return labels().reduce(adder);
+  }
+  template <class Function>
+  PN_FUNCTION void correct_at_labels(Function function) const {
+    labels().correct(function);
   }
 
-  PN_FUNCTION bool is_dropped() const { return row(0).is_dropped(); }
-  PN_FUNCTION void clear() const {
-    each_member(size_, [&](int member) { row(member).clear(); });
-  }
+  PN_FUNCTION bool is_dropped() const { return row().is_dropped(); }
 
   PN_FUNCTION bool leads() const {
 #ifdef __CUDA_ARCH__
@@ -185,9 +143,10 @@ class Threads {
   struct Reader {
     Access inputs[kRowInputs];
     typename Access::template Raw<kCount> logits[2];
-    Index step;
+    Index step, end;
 
-    PN_FUNCTION explicit Reader(const Threads& team) : step(team.size_ * Access::kLanes) {
+    PN_FUNCTION explicit Reader(const Threads& team)
+        : step(team.size_ * Access::kLanes), end(team.end_) {
       PN_EACH(i, kRowInputs) {
         if (kReads >> i & 1) inputs[i].open(team.job.inputs[i], team.row_, team.skew_, i >= kG);
       }
@@ -196,8 +155,9 @@ class Threads {
     PN_FUNCTION void fetch(Index first) {
       PN_EACH(i, 2) if (kReads >> i & 1) inputs[i].template fetch<kCount>(first, step, logits[i]);
     }
-    PN_FUNCTION Tile<Number, kCount> take(Index first) const {
-      Tile<Number, kCount> tile = {};
+    PN_FUNCTION auto take(Index first) const {
+      Tile<Number, kCount, Access::kIsForShortRows> tile = {};
+      tile.count = int(end - first);
       PN_EACH(i, kRowInputs)
       if (i > kQ && kReads >> i & 1) inputs[i].read_gradient(first, step, tile.of[i]);
       PN_EACH(i, 2) if (kReads >> i & 1) Access::template unpack<kCount>(logits[i], tile.of[i]);
@@ -205,8 +165,22 @@ class Threads {
     }
   };
 
-  PN_FUNCTION Row<Number> row(int member) const { return {job, row_, member, size_, begin_, end_}; }
+  template <class Saved>
+  PN_FUNCTION void store(double* table, int length, const Saved& saved) const {
+    Number fields[sizeof(Saved) / sizeof(Number)];
+    memcpy(fields, &saved, sizeof saved);
+    if (!leads()) return;
+    PN_EACH(i, int(sizeof fields / sizeof *fields))
+    table[row_ * length + i] = from_bits<double>(to_bits(fields[i]));
+  }
 
+  PN_FUNCTION Row<Number> row() const { return {job, row_}; }
+  PN_FUNCTION LabelThreads<Number> labels() const {
+    return {job, row_, size_, begin_, end_, a_.label_order + row_ * job.labels.length};
+  }
+
+  const RowArguments& a_;
+  const uint32_t stretch_;
   const int64_t row_;
   const int size_, skew_;
   const Index begin_, end_;

@@ -1,4 +1,4 @@
-// A thread's share of a row, a tile at a time: in packs for float, and plainly for double.
+// A thread's share of a row, a tile at a time: in packs, or one element at a time.
 #pragma once
 
 #include "cuda/packs.h"
@@ -8,14 +8,24 @@
 namespace pn {
 namespace {
 
-template <class T, int kCount>
+// Calls visit(i) for each i below kCount. With kMayEndEarly, it stops soon after `count`.
+template <int kCount, bool kMayEndEarly, class Visit>
+PN_FUNCTION void each_until(int count, Visit visit) {
+  PN_EACH(i, kCount) {
+    if (kMayEndEarly && i > 0 && i % 2 == 0 && i >= count) return;
+    visit(i);
+  }
+}
+
+template <class T, int kCount, bool kMayEndEarly>
 struct Tile {
   static constexpr int kCapacity = kCount;
   T of[kRowInputs][kCount];
+  int count;
 
   template <class Visit>
   PN_FUNCTION void each(Visit visit) const {
-    PN_EACH(i, kCount) visit(i);
+    each_until<kCount, kMayEndEarly>(count, visit);
   }
   PN_FUNCTION Inputs<T> operator[](int i) const {
     return {of[kP][i], of[kQ][i], of[kG][i], of[kAtP][i], of[kAtQ][i], of[kSoftLabel][i]};
@@ -31,7 +41,7 @@ class Packs {
   using Index = int32_t;
   using Bits = typename F::Bits;
   static constexpr int kLanes = kWidestAccess / sizeof(Bits);
-  static constexpr bool kAreHalves = sizeof(Bits) == 2;
+  static constexpr bool kAreHalves = sizeof(Bits) == 2, kIsForShortRows = false;
   // Enough bytes in flight to keep the memory busy, and enough classes to pay for a merge.
   template <int kReads>
   static constexpr int kSummarised = kReads == kOfP ? 4 * kLanes : 16;
@@ -114,16 +124,20 @@ class Packs {
   bool is_wide_;
 };
 
-// The same for any dtype, with runs of one class.
-class Doubles {
+// The same for any dtype, with runs of one class. It serves float64, and in float32 the rows that
+// are too short to fill a tile of packs. Those have a thread each.
+template <class T>
+class Elements {
  public:
-  using Number = double;
-  using Index = int64_t;
+  using Number = T;
+  static constexpr bool kAreHalves = false, kIsForShortRows = kIsSingle<T>;
+  using Index = std::conditional_t<kIsForShortRows, int32_t, int64_t>;
   static constexpr int kLanes = 1;
-  static constexpr bool kAreHalves = false;
   template <int kReads>
-  static constexpr int kSummarised = kReads == kOfP ? 4 : 1;
-  static constexpr int kSummed = 1, kMapped = 1;
+  static constexpr int kSummarised = kIsForShortRows  ? 16
+                                     : kReads == kOfP ? 4
+                                                      : 1;
+  static constexpr int kSummed = kIsForShortRows ? 16 : 1, kMapped = kIsForShortRows ? 2 : 1;
 
   static PN_FUNCTION int skew_of(const RowLayout&, int64_t) { return 0; }
   PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int, bool) {
@@ -131,30 +145,39 @@ class Doubles {
   }
 
   template <int kCount>
-  using Raw = Numbers<double, kCount>;
+  using Raw = Numbers<T, kCount>;
   template <int kCount>
   PN_FUNCTION void fetch(Index first, Index step, Raw<kCount>& raw) const {
-    PN_EACH(k, kCount) raw[k] = at(first + k * step, -infinity<double>());
+    read(first, step, -infinity<T>(), raw.each);
   }
   template <int kCount>
-  static PN_FUNCTION void unpack(const Raw<kCount>& raw, double (&values)[kCount]) {
+  static PN_FUNCTION void unpack(const Raw<kCount>& raw, T (&values)[kCount]) {
     PN_EACH(k, kCount) values[k] = raw[k];
   }
   template <int kCount>
-  PN_FUNCTION void read_gradient(Index first, Index step, double (&values)[kCount]) const {
-    PN_EACH(k, kCount) values[k] = at(first + k * step, 0);
+  PN_FUNCTION void read_gradient(Index first, Index step, T (&values)[kCount]) const {
+    read(first, step, 0, values);
   }
 
   PN_FUNCTION bool is_wanted() const { return tensor_->data; }
   template <class Value>
   PN_FUNCTION void write(Index index, Value value) const {
-    if (index < tensor_->length) set_element(*tensor_, start_ + index * tensor_->stride, value(0));
+    if (index < Index(tensor_->length))
+      set_element(*tensor_, start_ + index * tensor_->stride, value(0));
   }
 
  private:
-  PN_FUNCTION double at(Index index, double padding) const {
-    return index < tensor_->length ? element_of(*tensor_, start_ + index * tensor_->stride)
-                                   : padding;
+  template <int kCount>
+  PN_FUNCTION void read(Index first, Index step, T padding, T (&values)[kCount]) const {
+    const Index left = Index(tensor_->length) - first;
+    PN_EACH(k, kCount) values[k] = padding;
+    with_format<T>(*tensor_, [&](auto format, const auto* data) {
+      int64_t offset = start_ + first * tensor_->stride;
+      PN_EACH(k, kCount) {
+        if (k * step >= left) return;
+        values[k] = widen_quickly<decltype(format)>(data[offset]), offset += step * tensor_->stride;
+      }
+    });
   }
 
   const RowLayout* tensor_;

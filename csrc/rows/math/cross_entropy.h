@@ -8,59 +8,65 @@
 // So all of these share one summary and one loop, whatever the options are.
 #pragma once
 
-#include "rows/math/labels.h"
 #include "rows/math/softmax.h"
 
 namespace pn {
 namespace {
 
-// The softmax's summary, and the sums that the weights need. A gap is a logit less the top one.
+// The softmax's summary, and the sums that the weights need, of the classes other than the top one.
+// A gap is a logit less the highest of these.
 template <class T>
 struct TargetSummariser {
-  using OfSoftmax = SoftmaxSummariser<T, kIsSingle<T> ? Precision::kMiddle : Precision::kFinest>;
+  using OfSoftmax = WeightSummariser<T, kIsSingle<T> ? Precision::kMiddle : Precision::kFinest>;
   struct Summary {
     typename OfSoftmax::Summary softmax;
     T count, gaps;     // of the classes that are not -inf. In float64, a NaN makes `count` NaN.
-    T at_top, others;  // the sums of the soft labels
-    T moment;          // the sum of soft label times gap
+    T labels, moment;  // the sums of the soft labels, and of soft label times gap
+
+    // The same sums, with the gaps taken from a higher logit.
+    PN_FUNCTION Summary lowered(T shift) const {
+      return {softmax, count, fused(count * kGapScale, zero_where(count == 0, shift), gaps), labels,
+              fused(labels * kMomentScale, zero_where(labels == 0, shift), moment)};
+    }
   };
   static constexpr int kLongestTile = OfSoftmax::kLongestTile;
   // `gaps` is this much smaller, so that many masks at the lowest number do not overflow it.
   static constexpr ElementOf<T> kGapScale = 0x1p-32;
+  // `moment` is this much larger, so that many subnormal labels do not add up their roundings.
+  static constexpr ElementOf<T> kMomentScale = kIsSingle<T> ? 0x1p32 : 1;
 
   OfSoftmax of_softmax;
 
-  PN_FUNCTION Summary empty() const { return {of_softmax.empty(), 0, 0, 0, 0, 0}; }
+  static PN_FUNCTION Held<T> no_class() { return OfSoftmax::no_class(); }
+  PN_FUNCTION Summary empty() const { return {of_softmax.empty(), 0, 0, 0, 0}; }
+  PN_FUNCTION Summary of_one(Held<T> one) const {
+    return {of_softmax.of_one(one), zero_where(one.p == -infinity<T>(), T(1)), 0, one.beside, 0};
+  }
 
   template <class Tile>
-  PN_FUNCTION Summary of(const Tile& tile) const {
-    Summary s = {of_softmax.of(tile), 0, 0, 0, 0, 0};
+  PN_FUNCTION Summary of(const Tile& tile, Held<T>& held) const {
+    T logits[Tile::kCapacity], labels[Tile::kCapacity], top = kLowest<T>;
     tile.each([&](int i) PN_INLINED {
-      const T logit = tile[i].p, label = tile[i].soft_label;
-      const T gap = of_softmax.scale.shrunk(logit) - s.softmax.top;
+      const Held<T> next = held.exchange({of_softmax.scale.shrunk(tile[i].p), tile[i].soft_label});
+      logits[i] = next.p, labels[i] = next.beside, top = highest(next.p, top);
+    });
+    Summary s = {of_softmax.about(top, tile, logits), 0, 0, 0, 0};
+    tile.each([&](int i) PN_INLINED {
+      const T logit = logits[i], label = labels[i], gap = logit - top;
       const auto is_masked = logit == -infinity<T>();
       const T one = kIsSingle<T> ? T(1) : pick(is_nan(logit), logit, T(1));
-      const T at_top = zero_where(gap != 0, label);
       s.count = s.count + zero_where(is_masked, one);
       s.gaps = fused(zero_where(is_masked, gap), T(kGapScale), s.gaps);
-      s.at_top = s.at_top + at_top, s.others = s.others + (label - at_top);
-      s.moment = fused(label, zero_where(label == 0, gap), s.moment);
+      s.labels = s.labels + label;
+      s.moment = fused(label * kMomentScale, zero_where(label == 0, gap), s.moment);
     });
     return s;
   }
 
-  PN_FUNCTION Summary merge(const Summary& a, const Summary& b) const {
-    const auto a_leads = a.softmax.top >= b.softmax.top;
-    const auto high = [&](T of_a, T of_b) PN_INLINED { return pick(a_leads, of_a, of_b); };
-    // Each gap of the lower part grows by the difference of the two tops.
-    const T shift = -magnitude(a.softmax.top - b.softmax.top);
-    const T count = high(b.count, a.count), labels = high(b.at_top + b.others, a.at_top + a.others);
-    return {of_softmax.merge(a.softmax, b.softmax),
-            a.count + b.count,
-            fused(count * kGapScale, zero_where(count == 0, shift), a.gaps + b.gaps),
-            high(a.at_top, b.at_top),
-            high(a.others, b.others) + labels,
-            fused(labels, zero_where(labels == 0, shift), a.moment + b.moment)};
+  PN_FUNCTION Summary merge(Summary a, Summary b) const {
+    const typename OfSoftmax::Summary softmax = of_softmax.merge(a.softmax, b.softmax);
+    a = a.lowered(a.softmax.top - softmax.top), b = b.lowered(b.softmax.top - softmax.top);
+    return {softmax, a.count + b.count, a.gaps + b.gaps, a.labels + b.labels, a.moment + b.moment};
   }
 };
 
@@ -83,11 +89,6 @@ struct CrossEntropy {
 
     PN_FUNCTION void adopt(const FromFloat<T>& factors) { softmax.adopt(factors); }
 
-    // Returns the gradient at a lone top class, which has the weight `own`.
-    PN_FUNCTION T slope_at_top(T own, T elsewhere) const {
-      return fused(softmax.inverse * kWeightOfTop<T>, z_slope,
-                   -softmax.slope_at_top(own, elsewhere));
-    }
     PN_FUNCTION T weight_of(T logit, T labels_weight) const {
       return labels_weight + zero_where(logit == -infinity<T>(), uniform);
     }
@@ -107,26 +108,39 @@ struct CrossEntropy {
   static PN_FUNCTION auto summary_of(Team& team) {
     const RowJob& job = team.job;
     const Scale<T> scale(job);
-    const TargetSummariser<T> summariser = {{scale}};
-    using Summary = typename TargetSummariser<T>::Summary;
+    const TopApart<T, TargetSummariser<T>> summariser = {{{scale}}};
+    using Summary = typename TopApart<T, TargetSummariser<T>>::Summary;
+    const auto without_target = [](const auto& s) PN_INLINED {
+      return Summary{s.top, {{s.rest.top, s.rest.sum, s.rest.error, 0}, 0, 0, 0, 0}};
+    };
     if constexpr (kIsSingle<T>) {
       // A logsumexp near 0 shows the errors of the weights.
       if (job.op == PN_OP_logsumexp) {
-        const auto s = summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kFinest>{scale});
-        return Summary{{s.top, s.rest, s.error, s.moment}, 1, 0, 0, 0, 0};
+        return without_target(
+            summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kFinest>{{scale}}));
       }
-      if (!job.options.has_soft_labels && job.options.label_smoothing == 0)
-        return Summary{summary_of_row<kOfP>(team, summariser.of_softmax), 1, 0, 0, 0, 0};
+      if (!job.options.has_soft_labels && job.options.label_smoothing == 0) {
+        return without_target(
+            summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kMiddle>{{scale}}));
+      }
     }
     return summary_of_row<kOfP | 1 << kSoftLabel>(team, summariser);
   }
 
   // The top logit may cancel the log-sum, so that is not rounded before the two are added.
   template <class T, class Summary>
-  static PN_FUNCTION T logsumexp_of(const Scale<T>& scale, const Summary& s) {
+  static PN_FUNCTION T logsumexp_of(const Scale<T>& scale, const Softmax<T>& s,
+                                    const Summary& others) {
     constexpr ElementOf<T> kUnit = 1 / kWeightOfTop<T>;
-    const Pair<T> rest = exact_sum(s.rest * kUnit, s.error * kUnit), log = log1p_of_any(rest.hi);
-    return scale.scaled_plus(scale.boosted(s.top), {log.hi, log.lo + rest.lo / (1 + rest.hi)});
+    const T sum = others.sum * kUnit, weight = s.shrinking.value, product = sum * weight;
+    T lost = fused(others.error * kUnit, weight, fused(sum, weight, -product)) * s.shrinking.unit;
+    if constexpr (!kIsSingle<T>) {
+      const T lacking = scale.template weigh<Precision::kFinest>(s.second, s.top).lacking;
+      lost = fused(sum * kUnit, lacking, lost);
+    }
+    const T rest = product * s.shrinking.unit;
+    const Pair<T> log = log1p_of_any(rest);
+    return scale.scaled_plus(scale.boosted(s.top), {log.hi, log.lo + lost / (1 + rest)});
   }
 
   template <class Team, class T = typename Team::Number>
@@ -134,16 +148,22 @@ struct CrossEntropy {
     using N = ElementOf<T>;
     const RowJob& job = team.job;
     const Scale<T> scale(job);
-    const auto sums = summary_of(team);
+    const auto summary = summary_of(team);
+    const Held<T> top = summary.top;
+    const auto sums = summary.rest.lowered(summary.rest.softmax.top - top.p);
     const N smoothing = N(job.options.label_smoothing), z_loss = N(job.options.z_loss);
     const T share = share_of_labels<T>(job);
 
     State<T> s;
-    s.softmax = Softmax<T>::from(scale, sums.softmax);
-    const T logsumexp = logsumexp_of(scale, sums.softmax);
-    s.uniform = smoothing / sums.count;
-    s.at_top = fused(share, sums.at_top, s.uniform);
-    s.others = fused(share, sums.others, s.uniform * (sums.count - 1));
+    const bool needs_log = job.order != 1 || z_loss != 0 || job.options.has_soft_labels;
+    s.softmax =
+        Softmax<T>::template from<Precision::kFinest>(scale, top.p, sums.softmax, needs_log);
+    T logsumexp = 0;
+    if (job.order == 0 && (z_loss != 0 || job.op == PN_OP_logsumexp))
+      logsumexp = logsumexp_of(scale, s.softmax, sums.softmax);
+    s.uniform = smoothing / (sums.count + 1);
+    s.at_top = fused(share, top.beside, s.uniform);
+    s.others = fused(share, sums.labels, s.uniform * sums.count);
     s.total = job.options.has_soft_labels ? s.at_top + s.others : T(1);
     // The slope stays finite where the logsumexp overflows, as a probability of 0 multiplies it.
     const T z_slope = fused(T(z_loss * 2), s.softmax.log_sum,
@@ -151,54 +171,55 @@ struct CrossEntropy {
     s.z_slope = z_loss == 0 ? T(0) : clamp(z_slope, T(kLowest<T>), T(-kLowest<T>));
 
     // No term is negative unless a soft label is, so nothing cancels.
+    constexpr N kMomentScale = TargetSummariser<T>::kMomentScale;
     T gaps = zero_where(share == 0, share * sums.moment);
-    if (smoothing != 0) gaps = gaps + sums.gaps * s.uniform * (1 / TargetSummariser<T>::kGapScale);
-    s.value = fused(s.total, s.softmax.log_sum, -scale.scaled(scale.boosted(gaps)));
+    if (smoothing != 0)
+      gaps = gaps + sums.gaps * s.uniform * (kMomentScale / TargetSummariser<T>::kGapScale);
+    s.value =
+        fused(s.total, s.softmax.log_sum, scale.scaled(scale.boosted(gaps)) * (-1 / kMomentScale));
     if (z_loss != 0) s.value = fused(logsumexp * z_loss, logsumexp, s.value);
     if (job.op == PN_OP_logsumexp) s.value = logsumexp;
 
     const T size = magnitude(s.at_top) + magnitude(s.others);
+    s.kind = pick(size < infinity<T>(), s.softmax.kind, T(kUndefined));
+    s.value = pick(s.kind == kUndefined, not_a_number<T>(), s.value);
     if constexpr (kIsSingle<T>) {
       auto meets_bounds =
           all(suits_float(size + magnitude(s.z_slope)), magnitude(s.value) < infinity<T>());
       if (job.op == PN_OP_logsumexp) {
-        const T larger_term = larger(magnitude(logsumexp), magnitude(scale.scaled(s.softmax.top)));
+        const T larger_term = larger(magnitude(logsumexp), magnitude(scale.scaled(top.p)));
         meets_bounds = all(meets_bounds, s.softmax.log_sum <= larger_term * kLargestLogSum);
       }
-      s.kind = pick(meets_bounds, s.softmax.kind, T(kUndefined));
-    } else if (job.op == PN_OP_logsumexp) {
-      const auto has_infinity = all(s.softmax.top == infinity<T>(), sums.count > 0);
-      s.kind = pick(sums.count == 0, T(kInfinite), s.softmax.kind);
-      s.value = pick(sums.count == 0, -infinity<T>(), pick(has_infinity, infinity<T>(), s.value));
-    } else {
-      s.kind = pick(size < infinity<T>(), s.softmax.kind, T(kUndefined));
-      s.value = pick(s.kind == kRegular, s.value, not_a_number<T>());
+      s.kind = pick(any(meets_bounds, s.softmax.kind == kUndefined), s.kind, T(kNeedsDouble));
+    }
+    if (job.op == PN_OP_logsumexp) {
+      const auto is_empty = all(top.p == -infinity<T>(), sums.softmax.sum == 0);
+      const auto has_infinity = top.p == infinity<T>();
+      // Only float64's count tells a NaN from a second +inf.
+      s.kind = pick(has_infinity, T(kIsSingle<T> ? kNeedsDouble : kUndefined), s.kind);
+      s.kind = pick(is_empty, T(kInfinite), s.kind);
+      s.value = pick(any(is_empty, all(has_infinity, sums.count >= 0)), top.p, s.value);
     }
     return s;
   }
 
   template <class Team, class T>
-  static PN_FUNCTION void value(Team& team, const State<T>& all_rows) {
-    using N = ElementOf<T>;
-    if (team.job.labels.length == 0) return team.write(kValue, 0, all_rows.value);
-    team.each_row(all_rows, [](const auto& row, const State<N>& s) {
-      const Scale<N> scale(row.job);
-      const N share = share_of_labels<N>(row.job);
-      write_at_labels(row, [&](N logit) {
-        const N gap = share == 0 ? 0 : share * (scale.shrunk(logit) - s.softmax.top);
-        return s.value - scale.scaled(scale.boosted(gap));
-      });
+  static PN_FUNCTION void value(Team& team, const State<T>& s) {
+    if (team.job.labels.length == 0) return team.write(kValue, 0, s.value);
+    const Scale<T> scale(team.job);
+    const T share = share_of_labels<T>(team.job);
+    team.map_labels(kValue, [&](Inputs<T> in) PN_INLINED {
+      const T gap = zero_where(share == 0, share * (scale.shrunk(in.p) - s.softmax.top));
+      return s.value - scale.scaled(scale.boosted(gap));
     });
   }
 
   // The gradient that arrives. A row whose label is no class gets none.
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION T incoming(Team& team) {
-    using N = ElementOf<T>;
     if (team.job.labels.length == 0) return team.read(kG, 0);
-    return team.template of_each_row<1>([](const auto& row) {
-      return Numbers<N, 1>{is_a_class(row.job, row.label(0)) ? row.read(kG, 0) : N(0)};
-    })[0];
+    return sums_over_labels<1>(team,
+                               [](Inputs<T> in) PN_INLINED { return Numbers<T, 1>{in.g}; })[0];
   }
 
   // Whether a soft label's gradient is 0 by convention, as in xlogy.
@@ -207,34 +228,38 @@ struct CrossEntropy {
     return all(in.p == -infinity<T>(), in.soft_label == 0);
   }
 
-  template <class T>
-  struct Backward {
-    State<T> s;
-    T g;
-  };
-
   template <class Team, class T>
   static PN_FUNCTION auto gradients(Team& team, const State<T>& s) {
-    using N = ElementOf<T>;
     const RowJob& job = team.job;
     const Scale<T> scale(job);
+    const Softmax<T>& softmax = s.softmax;
     const T g = incoming(team), share = share_of_labels<T>(job), toward_label = -g * share;
-    const T of_weight = (s.total + s.z_slope) * s.softmax.inverse, factor = scale.divided(g);
-    const T at_top = s.slope_at_top(s.at_top, s.others + share_of_hard_label<T>(job));
-    // No logit equals NaN, so one comparison finds a lone top class.
-    const T lone_top = pick(s.softmax.rest < 1, s.softmax.top, not_a_number<T>());
+    // float32 takes g into the row's constants. In double, that could overflow.
+    const T early = kIsSingle<T> ? scale.early(g) : T(1);
+    const auto late = [=](T slope)
+                          PN_INLINED { return kIsSingle<T> ? slope : scale.late(slope * g); };
+    const OtherClasses<T> rest(softmax, scale, magnitude((s.total + s.z_slope) * early));
+    const T total = rest.folded((s.total + s.z_slope) * early), uniform = s.uniform * early,
+            of_label = share * early;
     const GradientOverride<T> unless_special(s.kind, g == 0);
+    // The hard label's share belongs to the top class, or else to the others.
+    const auto top_with = [&](T own, T elsewhere) PN_INLINED {
+      const T slope = fused(softmax.probability_of_top(), s.z_slope * early,
+                            -softmax.slope_at_top(own * early, elsewhere * early));
+      return TopOverride<T>(unless_special, softmax.second, late(slope));
+    };
+    const TopOverride<T> unless_top = top_with(s.at_top, s.others + share_of_hard_label<T>(job));
+    const auto slope_at = [=](const Weight<T>& w, T logit, T label) PN_INLINED {
+      const T own = fused(of_label, label, zero_where(logit == -infinity<T>(), uniform));
+      return late(rest.times(w, total) - own);
+    };
     const auto toward_logit = [=](Inputs<T> in) PN_INLINED {
-      const T logit = scale.shrunk(in.p);
-      const T weight = scale.template weigh<Precision::kMiddle>(logit, s.softmax.top).value;
-      const T slope = pick(logit == lone_top, at_top,
-                           fused(weight, of_weight, -s.weight_of(in.p, share * in.soft_label)));
-      return unless_special(kIsSingle<T> ? slope * factor : scale.divided(slope * g));
+      const Weight<T> w = rest.template weight<Precision::kMiddle>(in.p);
+      return unless_top(scale.shrunk(in.p), slope_at(w, in.p, in.soft_label));
     };
     // A CPU's vectors compute every result of a loop, so the usual case has a loop of its own.
-    constexpr bool kIsCpuFloat = kIsSingle<T> && !std::is_floating_point_v<T>;
-    if (kIsCpuFloat && !job.outputs[kTowardQ].data) {
-      if constexpr (kIsCpuFloat) {
+    if (kIsCpuFloat<T> && !job.outputs[kTowardQ].data) {
+      if constexpr (kIsCpuFloat<T>) {
         team.template map<kOfP | 1 << kSoftLabel, 1>(
             [=](Inputs<T> in) PN_INLINED { return Numbers<T, 1>{toward_logit(in)}; });
       }
@@ -245,44 +270,22 @@ struct CrossEntropy {
         return Numbers<T, 2>{toward_logit(in), unless_special(zero_where(is_zero, toward))};
       });
     }
-    team.each_row(Backward<T>{s, g}, [](const auto& row, const Backward<N>& b) {
-      each_label(row, [&](int64_t, int64_t label) {
-        const int64_t place = label - row.job.split.first_class;
-        if (is_a_class(row.job, label) && row.owns(place)) correct_at_label(row, b.s, b.g, place);
-      });
+    team.correct_at_labels([&](Inputs<T> in) PN_INLINED {
+      const Weight<T> w = rest.template weight<Precision::kFull>(in.p);
+      return top_with(s.at_top + share, s.others)(scale.shrunk(in.p), slope_at(w, in.p, T(1)));
     });
     return suits_float(g);
   }
 
-  template <class Row, class N>
-  static PN_FUNCTION void correct_at_label(const Row& row, const State<N>& s, N g, int64_t place) {
-    const Scale<N> scale(row.job);
-    const N logit = row.read(kP, place), own = s.weight_of(logit, share_of_labels<N>(row.job));
-    const N probability = s.softmax.template at<Precision::kFull>(scale, logit).hi;
-    const N slope = s.softmax.is_lone_top(scale, logit) ? s.slope_at_top(own, s.others)
-                                                        : fused(probability, 1 + s.z_slope, -own);
-    row.write(kTowardP, place, GradientOverride<N>(s.kind, g == 0)(scale.divided(slope * g)));
-  }
-
-  template <class T>
-  struct SecondOrder {
-    State<T> s;
-    CentredDirection<T> u;
-    T toward_g;  // without the term of a hard label
-  };
-
   // u arrives at the logits' gradient, and v at the soft labels'. a is u less its mean under P.
   template <class Team, class T>
   static PN_FUNCTION void second_order(Team& team, const State<T>& s) {
-    using N = ElementOf<T>;
     constexpr int kReads = kOfP | 1 << kSoftLabel | 1 << kAtP | 1 << kAtQ;
     const RowJob& job = team.job;
     const Scale<T> scale(job);
     const T g = incoming(team), share = share_of_labels<T>(job), z_loss = job.options.z_loss;
     const T of_v = job.options.has_soft_labels ? share : T(0);
-    const auto probability = [=](T logit) PN_OUTLINED {
-      return s.softmax.template at<Precision::kFull>(scale, logit).hi;
-    };
+    const auto probability = [=](T logit) PN_OUTLINED { return s.softmax.at(scale, logit).hi; };
     const auto v_of = [=](Inputs<T> in) PN_INLINED {
       return zero_where(any(is_unused(in), of_v == 0), of_v * in.at_q);
     };
@@ -312,15 +315,9 @@ struct CrossEntropy {
     if (job.labels.length == 0)
       return team.write(kTowardG, 0,
                         GradientOverride<T>(s.kind, u.size + totals[4] == 0)(toward_g));
-    team.each_row(SecondOrder<T>{s, u, toward_g}, [](const auto& row, const SecondOrder<N>& c) {
-      const Scale<N> own(row.job);
-      each_label(row, [&](int64_t, int64_t label) {
-        if (!is_a_class(row.job, label)) return row.write(kTowardG, 0, N(0));
-        const N p = c.s.softmax.template at<Precision::kFull>(own, row.read(kP, label)).hi;
-        const N at_label = share_of_labels<N>(row.job) * c.u.less_mean(p, row.read(kAtP, label));
-        row.write(kTowardG, 0,
-                  GradientOverride<N>(c.s.kind, c.u.size == 0)(c.toward_g - own.divided(at_label)));
-      });
+    team.map_labels(kTowardG, [&](Inputs<T> in) PN_INLINED {
+      const T at_label = share * u.less_mean(probability(in.p), in.at_p);
+      return GradientOverride<T>(s.kind, u.size == 0)(toward_g - scale.divided(at_label));
     });
   }
 };

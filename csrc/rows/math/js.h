@@ -5,14 +5,15 @@
 // both normalisers before any term, so it reads the rows once more than KL does.
 #pragma once
 
-#include "rows/math/comparison.h"
+#include "rows/math/double_comparison.h"
+#include "rows/math/float_comparison.h"
 
 namespace pn {
 namespace {
 
 struct Js {
   static constexpr bool kIsHeavy = true, kUsesWideVectors = false;
-  static constexpr int kReductionsInFloat = 2;
+  static constexpr int kReductionsInFloat = 3;
 
   // What is known of one operand's L. Only the differences of L count, so float64 subtracts its
   // value at the operand's top class. Rows that hardly overlap use log(w P / M), which is near 0
@@ -26,25 +27,29 @@ struct Js {
     T kind, value;
     Comparison<T> comparison;
     Side<T> sides[2];
+    Peak<T> peak;
 
-    PN_FUNCTION void adopt(const FromFloat<T>& factors) { comparison.adopt(factors); }
+    PN_FUNCTION void adopt(const FromFloat<T>& factors) {
+      comparison.adopt(factors), peak.adopt(factors);
+    }
   };
 
-  // The weights of one class under P, Q and M, on the scale of p's weights.
+  // The weights of one class under P, Q and M, on the common scale.
   template <class T>
   struct Mixture {
     T shares[2], own[2], excess[2], mean;
     decltype(T() == T()) is_empty;
 
+    // Without `may_be_near`, `excess` and a ratio near 1 have only an absolute accuracy.
     PN_FUNCTION Mixture(const Comparison<T>& c, const Scale<T>& scale, Pair<ElementOf<T>> w, T p,
-                        T q) {
+                        T q, bool may_be_near = true) {
       constexpr bool kWide = kIsSingle<T>;
       const auto at = c.at(scale, p, q);
-      const T difference = c.template difference<kWide>(at);
+      const T difference = may_be_near ? c.template difference<kWide>(at) : at.q - at.p;
       shares[0] = w.hi, shares[1] = w.lo;
       // Two weights that are close both come from p's, so that its error cancels in their ratio.
-      own[0] = at.p.value,
-      own[1] = pick(c.template is_near<kWide>(at), at.p.value + difference, at.q);
+      own[0] = at.p,
+      own[1] = may_be_near ? pick(c.template is_near<kWide>(at), at.p + difference, at.q) : at.q;
       excess[0] = -shares[1] * difference, excess[1] = shares[0] * difference;
       mean = fused(shares[0], own[0], shares[1] * own[1]);
       is_empty = mean < min_normal<T>() * 64;
@@ -60,15 +65,10 @@ struct Js {
       return shares[i] * divergence(own[i], excess[i], ratio(own[i], excess[i]));
     }
     PN_FUNCTION T log(int i, const Side<T>& side) const {
-      if constexpr (kIsSingle<T>) {
-        const Pair<T> log = log_of(ratio(own[i], excess[i]));
-        return log.hi + log.lo;
-      } else {
-        const auto apart = side.is_disjoint != 0;
-        const Pair<T> log = log_of(ratio(pick(apart, shares[i] * own[i], own[i]),
-                                         pick(apart, -shares[1 - i] * own[1 - i], excess[i])));
-        return (log.hi + log.lo) - side.at_top;
-      }
+      const auto apart = side.is_disjoint != 0;
+      const Pair<T> log = log_of(ratio(pick(apart, shares[i] * own[i], own[i]),
+                                       pick(apart, -shares[1 - i] * own[1 - i], excess[i])));
+      return kIsSingle<T> ? log.hi + log.lo : (log.hi + log.lo) - side.at_top;
     }
     PN_FUNCTION Side<T> anchor(int i) const {
       Side<T> side = {0, 0, pick(shares[i] * own[i] * own[i] > mean * mean, T(1), T(0))};
@@ -88,9 +88,14 @@ struct Js {
     const auto w = shares_of<T>(team.job);
     const Numbers<T, 3> totals = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
       const Mixture<T> m(s.comparison, scale, w, scale.shrunk(in.p), scale.shrunk(in.q));
-      return Numbers<T, 3>{zero_where(m.is_empty, m.term(0) + m.term(1)),
-                           zero_where(m.is_empty, m.own[0] * m.log(0, s.sides[0])),
-                           zero_where(m.is_empty, m.own[1] * m.log(1, s.sides[1]))};
+      auto is_left_out = m.is_empty;
+      if constexpr (kIsSingle<T>) is_left_out = any(is_left_out, in.p > s.peak.limit);
+      // In float32 no side is disjoint yet, and the compiler can then share the logarithms.
+      const auto log = [&](int i)
+                           PN_INLINED { return m.log(i, kIsSingle<T> ? Side<T>{} : s.sides[i]); };
+      return Numbers<T, 3>{zero_where(is_left_out, m.term(0) + m.term(1)),
+                           zero_where(is_left_out, m.own[0] * log(0)),
+                           zero_where(is_left_out, m.own[1] * log(1))};
     });
     const T inverse = s.comparison.inverse;
     s.value = totals[0] * inverse, s.sides[0].mean = totals[1] * inverse,
@@ -99,36 +104,108 @@ struct Js {
 
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION State<T> find(Team& team) {
-    State<T> s = {};
-    const auto w = shares_of<T>(team.job);
     if constexpr (kIsSingle<T>) {
-      const auto in_float = FloatComparison<T>::of(team);
-      // Without KL, c comes from the two sums, and its error is absolute.
-      const auto has_c = all(in_float.has_kl, in_float.kl < 1);
-      Comparison<T>& c = s.comparison = in_float.comparison;
-      const Pair<T> tops = exact_sum(c.top_q, -c.top_p);
-      c.pivot = {pick(has_c, c.pivot.hi, tops.hi), pick(has_c, c.pivot.lo, tops.lo)};
-      c.c = pick(has_c, c.c, log_of_quotient(T(1), c.ratio)), c.series_share = 1;
-      add_up(team, s);
-      const T least = pick(has_c, zero_where(in_float.is_same, T(kLeastDivergence)),
-                           T(kLeastJsWithoutKl * w.hi * w.lo));
-      const T most = w.hi * log_of_quotient(T(1), T(w.hi)) + w.lo * log_of_quotient(T(1), T(w.lo));
-      s.kind = pick(all(in_float.has_sums, s.value >= least, s.value < most * T(kLargestShareOfJs)),
-                    T(kRegular), T(kUndefined));
+      return find_in_float(team, FloatComparison<T>::of(team));
     } else {
-      const auto in_double = DoubleComparison<T>::of(team);
-      const auto& peaks = in_double.peaks;
-      const Scale<T> scale(team.job);
-      const auto mixture = [&](T p, T q) PN_OUTLINED {
-        return Mixture<T>(in_double.comparison, scale, w, p, q);
-      };
-      s.comparison = in_double.comparison;
-      s.sides[0] = mixture(peaks.top_p, peaks.q_at_top).anchor(0);
-      s.sides[1] = mixture(peaks.p_at_top, peaks.top_q).anchor(1);
-      add_up(team, s);
-      s.kind = pick(in_double.is_defined, T(kRegular), T(kUndefined));
-      s.value = pick(in_double.is_defined, s.value, not_a_number<T>());
+      return find_in_double(team, DoubleComparison<T>::of(team));
     }
+  }
+
+  template <class Team, class T>
+  static PN_FUNCTION State<T> find_in_float(Team& team, const FloatComparison<T>& found) {
+    const Scale<T> scale(team.job);
+    const auto w = shares_of<T>(team.job);
+    State<T> s = {found.kind, 0, found.comparison, {}, {}};
+    // Without KL, c comes from the two sums, and its error is absolute.
+    const auto has_c = all(found.has_kl, found.kl < 1);
+    Comparison<T>& c = s.comparison;
+    const Pair<T> tops = exact_sum(c.top_q, -c.top_p);
+    c.pivot = {pick(has_c, c.pivot.hi, tops.hi), pick(has_c, c.pivot.lo, tops.lo)};
+    c.c = pick(has_c, c.c, log_of_quotient(T(1), c.of_q)), c.series_share = 1;
+    // A class that has nearly all of both P and Q adds nothing to JS.
+    const auto is_peaked = all(found.rest.is_slight_in_p, found.rest.is_slight_in_q);
+    const Pair<T> depth = found.set_top_apart(scale, is_peaked, c, s.peak);
+    add_up(team, s);
+
+    const T least = pick(has_c, zero_where(found.is_same, T(kLeastDivergence)),
+                         T(kLeastJsWithoutKl * w.hi * w.lo));
+    const auto is_empty = all(found.rest.sum_p == 0, found.rest.sum_q == 0);
+    s.kind = pick(any(s.kind != kRegular, is_empty, s.value >= least), s.kind, T(kNeedsDouble));
+    const T on_own_scale = s.value;
+    s.value = scale.shrinking(depth.hi, -depth.lo)(s.value);
+    // Its gradient is minus the sum of the others', and beside their logarithms the means are 0.
+    unrolled<2>([&](int i) PN_INLINED {
+      s.peak.slopes[i] = -s.sides[i].mean * (i ? w.lo : w.hi);
+      s.sides[i].mean = zero_where(is_peaked, s.sides[i].mean);
+    });
+
+    const T most = w.hi * log_of_quotient(T(1), T(w.hi)) + w.lo * log_of_quotient(T(1), T(w.lo));
+    const auto is_disjoint = all(s.kind == kRegular, s.value >= most * T(kLargestShareOfJs));
+    // The largest slope of other rows is not far below JS over the number of classes.
+    s.peak.harmless = zero_where(
+        is_disjoint, smaller(on_own_scale, T(1)) * T(float(kHarmlessWeight / kDeepestGap) /
+                                                     float(team.job.split.all_classes)));
+    if (!everywhere(!is_disjoint)) find_overlap(team, is_disjoint, s);
+    s.value = pick(s.kind == kUndefined, not_a_number<T>(), s.value);
+    return s;
+  }
+
+  // The gradient of rows that hardly overlap comes from classes that are improbable in one of them.
+  // So their means are summed again, with weights that are raised to keep those classes normal.
+  template <class Team, class Mask, class T>
+  static PN_FUNCTION void find_overlap(Team& team, Mask is_disjoint, State<T>& s) {
+    const Scale<T> scale(team.job);
+    const auto w = shares_of<T>(team.job);
+    Comparison<T>& c = s.comparison;
+    const T lowering =
+        zero_where(!is_disjoint, T(float(kOverlapLift * team.job.options.temperature)));
+    const auto lower = [&](T& top) PN_INLINED {
+      const T before = top;
+      return scale.template weigh<Precision::kFull>(top = top - lowering, before).value;
+    };
+    const T in_p = lower(c.top_p), in_q = lower(c.top_q);
+    c.inverse = c.inverse * in_p, c.of_q = c.of_q * (in_q / in_p);
+    const Numbers<T, 2> totals = sums<kOfBoth, 2>(team, [=](Inputs<T> in) PN_INLINED {
+      const Mixture<T> m(c, scale, w, in.p, in.q, false);
+      return Numbers<T, 2>{zero_where(m.is_empty, m.own[0] * m.log(0, {0, 0, 1})),
+                           zero_where(m.is_empty, m.own[1] * m.log(1, {0, 0, 1}))};
+    });
+    unrolled<2>([&](int i) PN_INLINED {
+      s.sides[i].mean = pick(is_disjoint, totals[i] * c.inverse, s.sides[i].mean);
+      s.sides[i].is_disjoint = zero_where(!is_disjoint, T(1));
+    });
+    // Huge logits round the lift. A split row could not be summarised again for a large gradient.
+    const auto has_lift =
+        larger(magnitude(c.top_p), magnitude(c.top_q)) < lowering * T(kLargestLiftedLogit);
+    const auto is_lost =
+        team.job.has_other_ranks ? any(!has_lift, has_faint_overlap(s)) : !has_lift;
+    s.kind = pick(all(is_disjoint, is_lost), T(kNeedsDouble), s.kind);
+  }
+
+  template <class T>
+  static PN_FUNCTION auto has_faint_overlap(const State<T>& s) {
+    return all(s.sides[0].is_disjoint != 0, s.sides[0].mean + s.sides[1].mean > T(-kFaintOverlap));
+  }
+  template <class Team, class T>
+  static PN_FUNCTION auto suits_overlap(Team& team, const State<T>& s) {
+    const T g = Scale<T>(team.job).early(team.read(kG, 0));
+    return any(!has_faint_overlap(s), magnitude(g) <= T(kLargestGradientOfFaintOverlap));
+  }
+
+  template <class Team, class T>
+  static PN_FUNCTION State<T> find_in_double(Team& team, const DoubleComparison<T>& found) {
+    const Scale<T> scale(team.job);
+    const auto mixture = [&](T p, T q) PN_OUTLINED {
+      return Mixture<T>(found.comparison, scale, shares_of<T>(team.job), p, q);
+    };
+    State<T> s = {pick(found.is_defined, T(kRegular), T(kUndefined)),
+                  0,
+                  found.comparison,
+                  {mixture(found.peaks.top_p, found.peaks.q_at_top).anchor(0),
+                   mixture(found.peaks.p_at_top, found.peaks.top_q).anchor(1)},
+                  Peak<T>::none()};
+    add_up(team, s);
+    s.value = pick(found.is_defined, s.value, not_a_number<T>());
     return s;
   }
 
@@ -139,8 +216,9 @@ struct Js {
 
   template <class T>
   static PN_FUNCTION auto slopes_for(const RowJob& job) {
-    return [w = shares_of<T>(job)](const State<T>& s, const Scale<T>& scale, T g, T p,
+    return [w = shares_of<T>(job)](const State<T>& s, const Flushing<T>& flushing, T g, T p,
                                    T q) PN_INLINED {
+      const Scale<T>& scale = flushing.scale;
       const Mixture<T> m(s.comparison, scale, w, scale.shrunk(p), scale.shrunk(q));
       const T inverse = s.comparison.inverse;
       const auto toward = [&](int i) PN_INLINED {
@@ -161,7 +239,8 @@ struct Js {
 
   template <class Team, class T>
   static PN_FUNCTION auto gradients(Team& team, const State<T>& s) {
-    return store_gradients(team, s, slopes_for<T>(team.job));
+    return all(store_gradients(team, s, s.peak.depth, slopes_for<T>(team.job)),
+               suits_overlap(team, s));
   }
   template <class Team, class T>
   static PN_FUNCTION void second_order(Team& team, const State<T>& s) {

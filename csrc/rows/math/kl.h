@@ -1,7 +1,8 @@
 // KL(P || Q). Its gradient is P (mean of u - u) toward p, and Q - P toward q.
 #pragma once
 
-#include "rows/math/comparison.h"
+#include "rows/math/double_comparison.h"
+#include "rows/math/float_comparison.h"
 
 namespace pn {
 namespace {
@@ -15,16 +16,20 @@ struct Kl {
     T kind, value;
     T mean;                    // of u, not yet scaled
     Comparison<T> comparison;  // about p's top class, or the gradient would cancel there
+    Peak<T> peak;
+    T depth_in_p;
 
     PN_FUNCTION void adopt(const FromFloat<T>& factors) {
-      mean = mean * factors.of_logits, comparison.adopt(factors);
+      mean = mean * factors.of_logits, depth_in_p = depth_in_p * factors.of_logits;
+      comparison.adopt(factors), peak.adopt(factors);
     }
   };
 
   // Returns P x, even where P would underflow and x is huge.
   template <class T>
-  static PN_FUNCTION T times_probability(const Comparison<T>& c, const Weight<T>& w, T x) {
-    if constexpr (kIsSingle<T>) return w.value * c.inverse * x;
+  static PN_FUNCTION T times_probability(const Comparison<T>& c, const Weight<T>& w, T x,
+                                         T undo = 1) {
+    if constexpr (kIsSingle<T>) return w.value * (undo * c.inverse) * x;
     const T root = w.root * T(0x1p-32);
     return root * x * (root * (c.inverse * kWeightOfTop<T>));
   }
@@ -32,18 +37,45 @@ struct Kl {
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION State<T> find(Team& team) {
     if constexpr (kIsSingle<T>) {
-      const auto in_float = FloatComparison<T>::of(team);
-      // The mean is the top class's gradient. Weights that underflow must not be all of it.
-      const T mean = magnitude(Scale<T>(team.job).scaled(in_float.mean));
-      const auto has_slopes =
-          any(in_float.is_same, mean >= fused(in_float.kl, T(kLeastTopSlope), T(kLeastTopSlope)));
-      const auto meets_bounds =
-          all(in_float.has_kl, has_slopes, in_float.kl < T(kShareOfOverflow * team.job.limit));
-      return {pick(meets_bounds, T(kRegular), T(kUndefined)), in_float.kl, in_float.mean,
-              in_float.comparison};
+      return find_in_float(team.job, FloatComparison<T>::of(team));
     } else {
       return find_in_double(team, DoubleComparison<T>::of(team));
     }
+  }
+
+  template <class T>
+  static PN_FUNCTION State<T> find_in_float(const RowJob& job, const FloatComparison<T>& found) {
+    const Scale<T> scale(job);
+    const auto& rest = found.rest;
+    State<T> s = {found.kind, found.kl, found.mean, found.comparison, {}, 0};
+    Comparison<T>& c = s.comparison;
+    s.depth_in_p = zero_where(!rest.is_slight_in_p, rest.top_p - c.top_p);
+    found.set_top_apart(scale, rest.is_slight_in_p, c, s.peak);
+    // The top class's gradient is minus the sum of the others'.
+    s.peak.slopes[0] = smaller(scale.scaled(rest.u) * rest.sum_p, T(kHugeDifference<T>));
+    s.peak.slopes[1] = pick(rest.is_near, -c.of_p * rest.expm1_of_u,
+                            fused(c.of_p, rest.sum_p, -c.of_q * rest.sum_q));
+
+    // Weights that underflow must not be all of the top class's gradient.
+    const T at_top = pick(rest.is_slight_in_p, s.peak.slopes[0], scale.scaled(found.mean));
+    const T least = fused(found.spread, T(1 / kWidestSpread), 1 + found.kl) * T(kLeastTopSlope);
+    const auto has_slopes = any(found.is_same, rest.sum_p == 0, magnitude(at_top) >= least);
+    const T in_q = pick(rest.is_slight_in_p, magnitude(s.peak.slopes[1]), found.kl);
+    const T largest_u = found.spread + found.kl + T(kDeepestGap) - scale.scaled(s.depth_in_p);
+    s.peak.harmless = smaller(smaller(magnitude(at_top), in_q) * c.inverse / largest_u, T(1)) *
+                      T(kHarmlessWeight);
+    // The two parts of its gradient toward q must not cancel.
+    const T part = c.of_p * rest.sum_p * pick(rest.is_near, magnitude(scale.scaled(rest.u)), T(1));
+    const auto is_distinct = any(found.is_narrow, !rest.is_slight_in_p,
+                                 part <= magnitude(s.peak.slopes[1]) * T(kMostCancellation));
+    const auto meets_bounds =
+        all(found.has_kl, has_slopes, is_distinct, found.kl < T(kShareOfOverflow * job.limit));
+    const T kind =
+        pick(found.is_masked_in_q, T(kInfinite), pick(meets_bounds, T(kRegular), T(kNeedsDouble)));
+    s.kind = pick(s.kind == kRegular, kind, s.kind);
+    s.value = pick(s.kind == kUndefined, not_a_number<T>(),
+                   pick(s.kind == kInfinite, infinity<T>(), s.value));
+    return s;
   }
 
   template <class Team, class T>
@@ -57,11 +89,11 @@ struct Kl {
       const T p = scale.shrunk(in.p), q = scale.shrunk(in.q);
       const auto at = c.at(scale, p, q);
       const auto is_huge = magnitude(at.d) > T(kHugeLogRatio);
-      const T far = fused(-at.p.root * zero_where(is_huge, at.d), at.p.root, at.q - at.p.value);
+      const T far = fused(-at.weight.root * zero_where(is_huge, at.d), at.weight.root, at.q - at.p);
       return Numbers<T, 3>{
-          pick(c.template is_near<false>(at), at.p.value * expm1mx<false>(at.d), far),
-          zero_where(!is_huge, times_probability(c, at.p, -at.u)),
-          times_probability(c, at.p, difference_from_pivot(scale, q, p, at_top))};
+          pick(c.template is_near<false>(at), at.p * expm1mx<false>(at.d), far),
+          zero_where(!is_huge, times_probability(c, at.weight, -at.u)),
+          times_probability(c, at.weight, difference_from_pivot(scale, q, p, at_top))};
     });
     const T value = magnitude(fused(s[0], c.inverse, scale.scaled(s[1])));
     const auto is_infinite =
@@ -69,7 +101,10 @@ struct Kl {
     State<T> state = {
         pick(in_double.is_defined, pick(is_infinite, T(kInfinite), T(kRegular)), T(kUndefined)),
         pick(in_double.is_defined, pick(is_infinite, infinity<T>(), value), not_a_number<T>()),
-        s[2], c};
+        s[2],
+        c,
+        Peak<T>::none(),
+        0};
     state.comparison.pivot = at_top;
     state.comparison.series_share = pick(in_double.is_about_top, T(1), T(0));
     return state;
@@ -81,11 +116,13 @@ struct Kl {
   }
 
   template <class T>
-  static PN_FUNCTION Slopes<T> slopes(const State<T>& s, const Scale<T>& scale, T g, T p, T q) {
+  static PN_FUNCTION Slopes<T> slopes(const State<T>& s, const Flushing<T>& flushing, T g, T p,
+                                      T q) {
+    const Scale<T>& scale = flushing.scale;
     const Comparison<T>& c = s.comparison;
     const auto at = c.at(scale, scale.shrunk(p), scale.shrunk(q));
-    const T of_p = at.p.value * c.inverse, of_q = at.q * c.inverse;
-    const T toward_p = scale.scaled(times_probability(c, at.p, s.mean - at.u));
+    const T of_p = at.p * c.inverse, of_q = at.q * c.inverse;
+    const T toward_p = scale.scaled(times_probability(c, at.weight, s.mean - at.u, flushing.undo));
     return {of_p,
             of_q,
             toward_p,
@@ -97,7 +134,7 @@ struct Kl {
 
   template <class Team, class T>
   static PN_FUNCTION auto gradients(Team& team, const State<T>& s) {
-    return store_gradients(team, s,
+    return store_gradients(team, s, s.depth_in_p,
                            [](auto... arguments) PN_INLINED { return slopes(arguments...); });
   }
   template <class Team, class T>

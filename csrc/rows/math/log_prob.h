@@ -2,7 +2,6 @@
 // With no labels, this is entropy_from_logits.
 #pragma once
 
-#include "rows/math/labels.h"
 #include "rows/math/softmax.h"
 
 namespace pn {
@@ -21,116 +20,76 @@ struct LogProb {
   }
 
   template <class Team, class T>
-  static PN_FUNCTION void value(Team& team, const Softmax<T>& all_rows) {
-    using N = ElementOf<T>;
+  static PN_FUNCTION void value(Team& team, const Softmax<T>& s) {
     const RowJob& job = team.job;
-    if (job.with_entropy) team.write(kValue, job.labels.length, all_rows.entropy());
-    team.each_row(all_rows, [&](const auto& row, const Softmax<N>& s) {
-      write_at_labels(row, [&](N logit) { return s.log_probability(Scale<N>(job), logit); });
-    });
+    const Scale<T> scale(job);
+    if (job.with_entropy) team.write(kValue, job.labels.length, s.entropy());
+    team.map_labels(kValue,
+                    [&](Inputs<T> in) PN_INLINED { return s.log_probability(scale, in.p); });
   }
 
+  // The sums of what arrives for the labels of a lone top class and for the others.
   template <class T>
   struct Incoming {
-    T at_labels, at_entropy, size;
+    T at_top, elsewhere, at_entropy, size;
   };
-  template <class Team, class T = typename Team::Number>
-  static PN_FUNCTION Incoming<T> incoming(Team& team) {
-    using N = ElementOf<T>;
+  template <class Team, class T>
+  static PN_FUNCTION Incoming<T> incoming(Team& team, const Softmax<T>& s) {
     const RowJob& job = team.job;
-    const Numbers<T, 2> totals = team.template of_each_row<2>([&](const auto& row) {
-      Sum sum = {0, 0};
-      N size = 0;
-      for (int64_t i = 0; i < job.labels.length; ++i) {
-        if (!is_a_class(job, row.label(i))) continue;
-        const N g = row.read(kG, i);
-        sum = plus(sum, double(g)), size += magnitude(g);
-      }
-      return Numbers<N, 2>{N(total(sum)), size};
+    const Scale<T> scale(job);
+    const Numbers<T, 3> g = sums_over_labels<3>(team, [&](Inputs<T> in) PN_INLINED {
+      return split_at_top(s.is_lone_top(scale, in.p), in.g);
     });
     const T at_entropy = job.with_entropy ? team.read(kG, job.labels.length) : T(0);
-    return {totals[0], at_entropy, totals[1] + magnitude(at_entropy)};
+    return {g[0], g[1], at_entropy, g[2] + magnitude(at_entropy)};
   }
 
-  template <class T>
-  struct Backward {
-    Softmax<T> s;
-    Incoming<T> g;
-  };
-
-  // Every class gets P (g_entropy (mean - gap) - sum of g). The labels' classes are then corrected.
+  // Every class gets P (g_entropy (mean - gap) - sum of g). A label's class then gets its own g
+  // too.
   template <class Team, class T>
   static PN_FUNCTION auto gradients(Team& team, const Softmax<T>& s) {
-    const Incoming<T> g = incoming(team);
+    const Incoming<T> g = incoming(team, s);
     const Scale<T> scale(team.job);
-    const GradientOverride<T> unless_special(s.kind, g.size == 0);
+    const T own = scale.early(g.at_top), others = scale.early(g.elsewhere),
+            at_entropy = scale.early(g.at_entropy);
+    const T at_second =
+        fused(at_entropy, s.mean - scale.scaled(s.gap_of_second(scale)), -(own + others));
+    const T at_top =
+        s.slope_at_top(own, others) + s.shrinking(at_entropy * s.moment) * s.probability_of_top();
+    const TopOverride<T> unless_top({s.kind, g.size == 0}, s.second, scale.late(at_top));
+    const OtherClasses<T> rest(s, scale, magnitude(at_second) + magnitude(at_entropy));
+    const T offset = rest.folded(at_second), of_gap = rest.folded(-at_entropy);
+    const auto dense = [=](const Weight<T>& w) PN_INLINED {
+      return rest.times(w, fused(scale.scaled(w.gap), of_gap, offset));
+    };
     team.template map<kOfP, 1>([=](Inputs<T> in) PN_INLINED {
-      const Pair<T> at = s.template at<Precision::kMiddle>(scale, in.p);
-      return Numbers<T, 1>{
-          unless_special(scale.divided(at.hi * fused(g.at_entropy, at.lo, -g.at_labels)))};
+      const T slope = dense(rest.template weight<Precision::kMiddle>(in.p));
+      return Numbers<T, 1>{unless_top(scale.shrunk(in.p), scale.late(slope))};
     });
-    team.each_row(Backward<T>{s, g}, [](const auto& row, const Backward<ElementOf<T>>& b) {
-      each_label(row, [&](int64_t i, int64_t label) {
-        if (is_a_class(row.job, label) && row.owns(label - row.job.split.first_class))
-          correct_at_label(row, b, i, label);
-      });
+    team.correct_at_labels([&](Inputs<T> in) PN_INLINED {
+      const T slope = dense(rest.template weight<Precision::kFull>(in.p));
+      return unless_top(scale.shrunk(in.p), scale.late(scale.early(in.g) + slope));
     });
     return suits_float(g.size);
   }
 
-  // Several labels may name one class. The first of them writes that class's gradient.
-  template <class Row, class N>
-  static PN_FUNCTION void correct_at_label(const Row& row, const Backward<N>& b, int64_t index,
-                                           int64_t label) {
-    const Scale<N> scale(row.job);
-    const int64_t place = label - row.job.split.first_class;
-    const N logit = row.read(kP, place);
-    const bool is_top = b.s.is_lone_top(scale, logit);
-    Sum own = {0, 0}, others = {0, 0};
-    for (int64_t i = 0; i < row.job.labels.length; ++i) {
-      const int64_t next = row.label(i);
-      if (next == label && i < index) return;
-      if (next == label) own = plus(own, double(row.read(kG, i)));
-      if (is_top && next != label && is_a_class(row.job, next))
-        others = plus(others, double(row.read(kG, i)));
-    }
-    const Pair<N> at = b.s.template at<Precision::kFull>(scale, logit);
-    const N of_labels = is_top ? b.s.slope_at_top(N(total(own)), N(total(others)))
-                               : fused(at.hi, -b.g.at_labels, N(total(own)));
-    const N slope = scale.divided(fused(at.hi * at.lo, b.g.at_entropy, of_labels));
-    row.write(kTowardP, place, GradientOverride<N>(b.s.kind, b.g.size == 0)(slope));
-  }
-
-  template <class T>
-  struct Changes {
-    Softmax<T> s;
-    CentredDirection<T> centre;
-  };
-
   template <class Team, class T>
   static PN_FUNCTION void second_order(Team& team, const Softmax<T>& s) {
-    using N = ElementOf<T>;
     const RowJob& job = team.job;
-    const Incoming<T> g = incoming(team);
+    const Incoming<T> g = incoming(team, s);
     const Scale<T> scale(job);
+    const T at_labels = g.at_top + g.elsewhere;
     const DirectionalChange<T> changed = change_gradients<false>(
         team, GradientOverride<T>(s.kind, g.size == 0), [=](T logit, T) PN_INLINED {
-          const Pair<T> at = s.template at<Precision::kFull>(scale, logit);
+          const Pair<T> at = s.at(scale, logit);
           const T slope = at.hi * at.lo;
           return Slopes<T>{
-              at.hi, 0, slope, 0, fused(g.at_entropy, slope - at.hi, -g.at_labels * at.hi), 0, 0};
+              at.hi, 0, slope, 0, fused(g.at_entropy, slope - at.hi, -at_labels * at.hi), 0, 0};
         });
     const GradientOverride<T> for_g(s.kind, changed.p.size == 0);
     if (job.with_entropy) team.write(kTowardG, job.labels.length, for_g(changed.value));
-    team.each_row(Changes<T>{s, changed.p}, [&](const auto& row, const Changes<N>& c) {
-      const Scale<N> own(job);
-      each_label(row, [&](int64_t i, int64_t label) {
-        if (!is_a_class(job, label)) return row.write(kTowardG, i, N(0));
-        const GradientOverride<N> unless_special(c.s.kind, c.centre.size == 0);
-        const N p = c.s.template at<Precision::kFull>(own, row.read(kP, label)).hi;
-        row.write(kTowardG, i,
-                  unless_special(own.divided(c.centre.less_mean(p, row.read(kAtP, label)))));
-      });
+    team.map_labels(kTowardG, [&](Inputs<T> in) PN_INLINED {
+      return for_g(scale.divided(changed.p.less_mean(s.at(scale, in.p).hi, in.at_p)));
     });
   }
 };

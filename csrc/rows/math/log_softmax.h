@@ -30,8 +30,7 @@ struct LogSoftmax {
   template <class Team, class T>
   static PN_FUNCTION Numbers<T, 3> incoming(Team& team, const Softmax<T>& s) {
     return sums<kOfP | 1 << kG, 3>(team, [s, scale = Scale<T>(team.job)](Inputs<T> in) PN_INLINED {
-      const auto is_top = s.is_lone_top(scale, in.p);
-      return Numbers<T, 3>{zero_where(!is_top, in.g), zero_where(is_top, in.g), magnitude(in.g)};
+      return split_at_top(s.is_lone_top(scale, in.p), in.g);
     });
   }
 
@@ -41,12 +40,15 @@ struct LogSoftmax {
     const Numbers<T, 3> g = incoming(team, s);
     if (is_only_summarising(team)) return suits_float(g[2]);
     const Scale<T> scale(team.job);
-    const GradientOverride<T> unless_special(s.kind, g[2] == 0);
-    const T total = g[0] + g[1], at_top = s.slope_at_top(g[0], g[1]);
+    const T own = scale.early(g[0]), others = scale.early(g[1]);
+    const TopOverride<T> unless_top({s.kind, g[2] == 0}, s.second,
+                                    scale.late(s.slope_at_top(own, others)));
+    const OtherClasses<T> rest(s, scale, magnitude(own + others));
+    const T total = rest.folded(own + others);
     team.template map<kOfP | 1 << kG, 1>([=](Inputs<T> in) PN_INLINED {
-      const T slope = fused(s.template at<Precision::kMiddle>(scale, in.p).hi, -total, in.g);
-      return Numbers<T, 1>{
-          unless_special(scale.divided(pick(s.is_lone_top(scale, in.p), at_top, slope)))};
+      const Weight<T> w = rest.template weight<Precision::kMiddle>(in.p);
+      const T slope = scale.early(in.g) - rest.times(w, total);
+      return Numbers<T, 1>{unless_top(scale.shrunk(in.p), scale.late(slope))};
     });
     return suits_float(g[2]);
   }
@@ -55,9 +57,7 @@ struct LogSoftmax {
   static PN_FUNCTION void second_order(Team& team, const Softmax<T>& s) {
     const Numbers<T, 3> g = incoming(team, s);
     const Scale<T> scale(team.job);
-    const auto probability = [=](T logit) PN_INLINED {
-      return s.template at<Precision::kFull>(scale, logit).hi;
-    };
+    const auto probability = [=](T logit) PN_INLINED { return s.at(scale, logit).hi; };
     const CentredDirection<T> centre = CentredDirection<T>::template of<kOfP | 1 << kAtP>(
         team, [=](Inputs<T> in) PN_INLINED { return Pair<T>{probability(in.p), in.at_p}; });
     const GradientOverride<T> for_x(s.kind, g[2] == 0), for_g(s.kind, centre.size == 0);

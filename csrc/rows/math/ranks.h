@@ -11,6 +11,17 @@
 namespace pn {
 namespace {
 
+// A CPU compiles each kind of merge only once.
+template <class Summariser, class Summary>
+#ifdef __CUDACC__
+PN_FUNCTION
+#else
+__attribute__((noinline))
+#endif
+    void merge_into(const Summariser& summariser, Summary& a, const Summary& b) {
+  a = summariser.merge(a, b);
+}
+
 template <int kReads, class Team, class Summariser>
 PN_FUNCTION auto summary_of_row(Team& team, const Summariser summariser) {
   using Summary = typename Summariser::Summary;
@@ -23,13 +34,13 @@ PN_FUNCTION auto summary_of_row(Team& team, const Summariser summariser) {
 
   const int64_t table = team.job.rows * PN_PART_LENGTH;
   if (round == split.round) {
-    team.save(split.own + 1, PN_PART_LENGTH, summary);
+    team.save_part(split.own + 1, summary);
   } else if (round < split.round - 1 || !split.gathered) {
     summary = team.template load<Summary>(split.merged + round * table, PN_PART_LENGTH);
   } else {
     for (int rank = 0; rank < split.ranks; ++rank) {
       const double* const parts = split.gathered + rank * table + 1;
-      summary = summariser.merge(summary, team.template load<Summary>(parts, PN_PART_LENGTH));
+      merge_into(summariser, summary, team.template load<Summary>(parts, PN_PART_LENGTH));
     }
     team.save(split.merged + round * table, PN_PART_LENGTH, summary);
   }

@@ -36,18 +36,23 @@ PN_FUNCTION auto run_rows(Team& team, int order, Summaries summaries) {
   const int first_reduction = team.reductions =
       kIsSingle<T> || !job.tries_float ? 0 : Function::kReductionsInFloat;
 
-  if (summaries == Summaries::kEither ? order > 0 && job.summaries
-                                      : summaries == Summaries::kLoaded) {
+  bool loads = summaries == Summaries::kEither ? order > 0 && job.summaries
+                                               : summaries == Summaries::kLoaded;
+  if (loads) {
     saved = team.template load<Saved>(job.summaries, PN_SUMMARY_LENGTH);
-    // The state may come from float32, if only the incoming gradient is too large for that.
-    if constexpr (!kIsSingle<T>) saved.state.adopt(FromFloat<T>(job, saved.width != width));
-  } else {
-    saved = {width, Function::find(team)};
+    // The state comes from float32 if only the incoming gradient is too large for that. Whole rows
+    // are then summarised again. Split rows cannot be, as the other ranks would have to take part.
+    if constexpr (!kIsSingle<T>) {
+      loads = job.has_other_ranks || everywhere(saved.width == width);
+      saved.state.adopt(FromFloat<T>(job, saved.width != width));
+    }
   }
+  if (!loads) saved = {width, Function::find(team)};
   const auto all_done = width == width;
   if (needs_another_round(team, first_reduction)) return all_done;
   auto is_valid = all_done;
-  if constexpr (kIsSingle<T>) is_valid = all(saved.width == width, saved.state.kind != kUndefined);
+  if constexpr (kIsSingle<T>)
+    is_valid = all(saved.width == width, saved.state.kind != kNeedsDouble);
   if (everywhere(!is_valid)) return is_valid;
 
   if (order == 0) {

@@ -83,8 +83,22 @@ struct Weight {
   T lacking = 0;  // what `value` has lost to rounding, in double with Precision::kFinest
 };
 
+// The weight of a logit that may lie very far below the top, as two factors that do not underflow.
+template <class T>
+struct Shrinking {
+  T value, unit;  // `unit` is a power of two, and is 1 unless the weight is tiny
+
+  PN_FUNCTION T operator()(T x) const { return x * value * unit; }
+};
+
+// In float32, weights are raised by so many octaves where they must reach far below the top. What
+// is lost even then cannot matter, with any gradient that float32 takes.
+constexpr int kLift = 100;
+
 template <class T>
 class Scale {
+  using F = FormatOf<T>;
+
  public:
   PN_FUNCTION explicit Scale(const RowJob& job) {
     if constexpr (kIsSingle<T>) {
@@ -92,6 +106,19 @@ class Scale {
     } else {
       t_ = job.for_double;
     }
+    floor_ = t_.floor;
+    // The lowest bits of a sum with this are the exponent field of a power, which is 0 at the
+    // floor.
+    rounder_ = T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
+  }
+
+  // In float32: a scale whose weights are a whole number of octaves higher, or lower. They become 0
+  // that much later, or sooner. A GPU's rough exponential cannot do this.
+  PN_FUNCTION Scale raised(T octaves) const {
+    Scale scale = *this;
+    scale.floor_ = floor_ * fused(octaves, T(1.0f / F::kBias), T(1)),
+    scale.rounder_ = rounder_ + octaves;
+    return scale;
   }
 
   // The three steps from logits to the exponent: shrunk(a) - shrunk(b), boosted, scaled.
@@ -108,27 +135,27 @@ class Scale {
   }
   // x / temperature.
   PN_FUNCTION T divided(T x) const { return boosted(x * (t_.inverse * t_.shrink)); }
+  // A gradient is divided by the temperature in one of these two steps. float32 takes the early
+  // one, on the incoming gradient. In double that could overflow.
+  PN_FUNCTION T early(T g) const { return kIsSingle<T> ? divided(g) : g; }
+  PN_FUNCTION T late(T slope) const { return kIsSingle<T> ? slope : divided(slope); }
 
   // The weight of a shrunk logit that is no higher than `top`. A NaN logit gives a NaN value.
   template <Precision kPrecision>
   PN_FUNCTION Weight<T> weigh(T logit, T top) const {
-    using F = FormatOf<T>;
-    const T difference = logit - top, whole = boosted(difference), gap = larger(T(t_.floor), whole);
+    const T difference = logit - top, whole = boosted(difference), gap = larger(floor_, whole);
     if constexpr (std::is_same_v<T, float> && kPrecision == Precision::kLow) {
       return {rough_exp2(whole * t_.octaves), 0, gap};
     } else if constexpr (std::is_same_v<T, float> && kPrecision == Precision::kMiddle) {
       return {rough_exp2(fused(gap, t_.octaves, gap * t_.octaves_error)), 0, gap};
     } else {
-      // The lowest bits of `placed` are the exponent field of the power, which is 0 at the floor.
-      const T rounder =
-          T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
-      const T placed = fused(gap, T(t_.octaves), rounder);
+      const T placed = fused(gap, T(t_.octaves), rounder_);
       const T power = from_bits<T>(to_bits(placed) << F::kFractionBits);
-      const T lost = zero_where(whole <= t_.floor, boosted(exact_sum(logit, -top).lo));
+      const T lost = zero_where(whole <= floor_, boosted(exact_sum(logit, -top).lo));
       if constexpr (!kIsSingle<T> && kPrecision == Precision::kFinest) {
         // The fraction is exact. All that it lacks, and the root's rounding, correct the square.
         constexpr double kLog2 = 0x1.62e42fefa39efp-1;
-        const T octaves = gap * t_.octaves, fraction = octaves + (rounder - placed);
+        const T octaves = gap * t_.octaves, fraction = octaves + (rounder_ - placed);
         const T missing = fused(gap, T(t_.octaves), -octaves) +
                           fused(lost, T(t_.octaves), gap * t_.octaves_error);
         const T tail = exp2_tail(fraction), root = fused(tail, fraction, T(1));
@@ -137,7 +164,7 @@ class Scale {
         const T value = fused(result, result, correction);
         return {value, result, gap, fused(result, result, -value) + correction};
       }
-      T fraction = fused(gap, T(t_.octaves), rounder - placed);
+      T fraction = fused(gap, T(t_.octaves), rounder_ - placed);
       if constexpr (!kIsSingle<T> || kPrecision != Precision::kLow) {
         fraction = fused(gap, T(t_.octaves_error), fraction);
       }
@@ -149,25 +176,77 @@ class Scale {
     }
   }
 
+  template <Precision kPrecision = Precision::kFull>
+  PN_FUNCTION Shrinking<T> shrinking(T logit, T top) const {
+    constexpr ElementOf<T> kUnit = kIsSingle<T> ? 0x1p-100 : 1 / kWeightOfTop<T>;
+    static_assert(kLift == 100);
+    const T weight = lifted().template weigh<kPrecision>(logit, top).value;
+    return {pick(weight < 1, weight, weight * kUnit), pick(weight < 1, T(kUnit), T(1))};
+  }
+  // The gap, but no lower than where `shrinking` becomes 0.
+  PN_FUNCTION T within_reach(T gap) const { return larger(lifted().floor_, gap); }
+
   // e^scaled(gap) in float, for a gap of either sign. It is at least 1e34 where it would overflow.
   PN_FUNCTION T exponential(T gap) const {
     return weigh<Precision::kLow>(smaller(T(t_.floor * -0.9f), gap), T(0)).value;
   }
 
  private:
+  PN_FUNCTION Scale lifted() const { return kIsSingle<T> ? raised(kLift) : *this; }
+
   Temperature<ElementOf<T>> t_;
+  T floor_, rounder_;
+};
+
+// A CPU is slow at products that underflow, and most of a cold row's gradient would consist of
+// them. So there the weights are lowered until such products start from 0, and are multiplied by
+// `undo`.
+template <class T>
+struct Flushing {
+  Scale<T> scale;
+  T undo = 1;
+
+  // Weights below `harmless` may be lost. The gradient is about `factor` times a weight.
+  PN_FUNCTION Flushing(const Scale<T>& plain, [[maybe_unused]] T factor,
+                       [[maybe_unused]] T harmless)
+      : scale(plain) {
+    if constexpr (kIsCpuFloat<T>) {
+      const T most = larger(harmless * T(0x1p126), T(1));
+      const auto bits = to_bits(smaller(larger(1 / larger(factor, min_normal<T>()), T(1)), most)) &
+                        Float32::kExponentMask;
+      undo = from_bits<T>(bits),
+      scale = plain.raised(Float32::kBias - bits_from<Float32::kFractionBits>(bits));
+    }
+  }
 };
 
 // The factors that turn a State that float32 has found into one on the scale of float64.
 template <class T>
 struct FromFloat {
+  using Mask = decltype(T() == T());
+  Scale<T> scale;
+  Mask applies;
   T of_logits, of_inverses;  // the factors for logits, and for the inverse of a sum of weights
 
-  template <class Mask>
-  PN_FUNCTION FromFloat(const RowJob& job, Mask applies)
-      : of_logits(pick(applies, T(job.for_double.shrink), T(1))),
+  PN_FUNCTION FromFloat(const RowJob& job, Mask is_from_float)
+      : scale(job),
+        applies(is_from_float),
+        of_logits(pick(applies, T(job.for_double.shrink), T(1))),
         of_inverses(pick(applies, T(1 / kWeightOfTop<T>), T(1))) {}
+
+  // float32's may have underflowed, so it is found again.
+  PN_FUNCTION Shrinking<T> shrinking(Shrinking<T> saved, T logit, T top) const {
+    const Shrinking<T> found = scale.shrinking(logit, top);
+    return {pick(applies, found.value, saved.value), pick(applies, found.unit, saved.unit)};
+  }
 };
+
+// The kind of a row that is defined. In float32, no difference from its top logit may overflow.
+template <class T>
+PN_FUNCTION T regular_unless_huge(T top) {
+  if constexpr (!kIsSingle<T>) return kRegular;
+  return pick(magnitude(top) < kHugeDifference<T>, T(kRegular), T(kNeedsDouble));
+}
 
 // `expm1mx` gives e^v - 1 - v for |v| below this limit. Beyond it, that is taken from two weights,
 // whose errors then grow by a factor of at most 3.5, or with kWide 1.5.

@@ -190,6 +190,8 @@ def check_classes(
         return
     ignore_index = call.options.ignore_index
     labels = labels.astype("i8", copy=False)
+    if not labels.size or np.maximum.reduce(labels.view("u8"), None) < classes:
+        return  # As an unsigned number, a negative label is larger than any class.
     is_bad = ((labels < 0) | (labels >= classes)) & (labels != np.int64(ignore_index))
     bad = labels[is_bad if row_mask is None else is_bad & (row_mask != 0)]
     if bad.size:

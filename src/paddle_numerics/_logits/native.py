@@ -1,5 +1,6 @@
 """Calls the operators for the functions of logits: csrc/paddle/logits.h."""
 
+import functools
 from collections.abc import Sequence
 
 import paddle
@@ -15,17 +16,22 @@ from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
 from .._core import higher_orders, own_gradient
 from .._declarations import OF_LOGITS
 from .call import RowCall
+from .options import RowOptions
 from .ranks import NO_SECOND_DERIVATIVES, Split
 
 _IN_GRAPH, _DYNAMIC, _PARTS = "pn_logits", "pn_dynamic_logits", "pn_row_parts"
 _FUNCTIONS = list(OF_LOGITS)
 _AFTER_LAST_ROUND = -1
+_SHORTEST_SAVED_ROW = 512  # as in csrc/paddle/rows.h
+
+
+_words_of = functools.lru_cache(maxsize=64)(RowOptions.words)
 
 
 def _encoded(call: RowCall, wanted: Sequence[bool]) -> list[int]:
     """The operator's attribute. Paddle itself tells no kernel which gradients are wanted."""
     header = [wanted[0], any(wanted[1:]), _FUNCTIONS.index(call.function), call.axis]
-    return [*map(int, header), FORMATS[call.dtype].width, *call.options.words()]
+    return [*map(int, header), FORMATS[call.dtype].width, *_words_of(call.options)]
 
 
 def _encoded_split(split: Split, rounds_done: int = 0, order: int = 0) -> list[int]:
@@ -42,7 +48,7 @@ def _inputs(call: RowCall, operands: Sequence[Tensor], stand_in: Tensor) -> list
 
 def results(mode: Mode, call: RowCall) -> list[Tensor]:
     """The arguments must have been checked: Paddle crashes on bad ones."""
-    result = _in_dynamic_mode(call) if mode is DYNAMIC else _in_graph(mode, call)
+    result = in_dynamic_mode(call) if mode is DYNAMIC else _in_graph(mode, call)
     if call.label is None or not call.options.return_entropy:
         return [result]
     # The entropy follows the labels' log-probabilities.
@@ -64,7 +70,8 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
     return parts if wide is result else [narrow(each, "float16") for each in parts]
 
 
-def _in_dynamic_mode(call: RowCall) -> Tensor:
+def in_dynamic_mode(call: RowCall) -> Tensor:
+    """A label may lack the class axis, and then the result lacks it too."""
     wanted = [DYNAMIC.records(x) for x in call.operands]
     # Paddle itself would ignore no_grad.
     operands = [x if each else x.detach() for x, each in zip(call.operands, wanted, strict=True)]
@@ -72,7 +79,9 @@ def _in_dynamic_mode(call: RowCall) -> Tensor:
     inputs, options = _inputs(call, operands, stand_in), _encoded(call, wanted)
     if not any(wanted) and not call.split:
         return private.run_operator(_DYNAMIC, *inputs, stand_in, options, [])[0]
-    inputs.append(paddle.empty([0], "float64", device=stand_in.place))  # for the summaries
+    # An empty tensor asks for summaries. The kernel would keep none of short rows.
+    is_small = not call.split and stand_in.shape[call.axis] < _SHORTEST_SAVED_ROW
+    inputs.append(stand_in if is_small else paddle.empty([0], "float64", device=stand_in.place))
     if call.split:
         return _of_split_rows(call.without_tensors(), call.split, inputs, options)
     return higher_orders.run_refusing_third(_DYNAMIC, inputs, (options, []))

@@ -15,7 +15,7 @@ from .._compat.saving import watch_saves
 from .._core import backend, shards
 from .._core.operands import checked, is_tensor
 from .._declarations import OF_LOGITS
-from . import arguments, native, split_by_group, split_by_mesh
+from . import arguments, native, short_route, split_by_group, split_by_mesh
 from .call import RowCall
 from .options import integer
 from .portable.row_form import of_real_rows
@@ -41,9 +41,14 @@ class RowOperator:
     def __init__(self, name: str, portable: Callable[[Mode, RowCall], list[Tensor]]) -> None:
         self._name, self._portable = name, portable
         self._takes_0d = not OF_LOGITS[name].reduces
+        self._takes_labels = OF_LOGITS[name].labels is not None
 
     def __call__(self, *given: Any, axis: Any, group: Any, **keywords: Any) -> list[Tensor]:
         """`given` has the logits, and then any labels."""
+        if group is None and self._takes_labels:
+            result = short_route.at_label(self._name, given[0], given[1], axis, **keywords)
+            if result is not None:
+                return [result]
         mode = current_mode()
         ranks = split_by_group.ranks_of(mode, self._name, group)
         with without_autocast():
