@@ -18,7 +18,7 @@ installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
 .PHONY: test test-slow test-gpu-habits test-user-settings test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
-	lint bench bench-cuda bench-cuda-logits accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
+	lint bench bench-language-model bench-cuda bench-cuda-logits accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
 
 PYTEST = $(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
@@ -65,6 +65,9 @@ test-windows:
 
 demo-language-model: $(call installed,language-model)
 	$(call bin,language-model)/python examples/language_model/distil.py
+
+bench-language-model: $(call installed,language-model)
+	$(call bin,language-model)/python -m benchmarks.real_logits
 
 demo: $(call installed,demo)
 	$(call bin,demo)/python examples/quick_start.py

@@ -57,6 +57,7 @@ class Split(ctypes.Structure):
         *((name, ctypes.c_int) for name in ("ranks", "round")),
         *((name, ctypes.c_int64) for name in ("first_class", "all_classes")),
         *((name, ctypes.c_void_p) for name in ("own", "gathered", "merged")),
+        ("only_joins", ctypes.c_int64),
     )
 
 

@@ -20,7 +20,8 @@ from tests.support.arrays import array, finfo
 from . import report
 from .libraries import JAX, OURS, PORTABLE, TORCH, on_portable
 from .logit_formulas import WITH_LABEL, formulas
-from .logits import OUR_FUNCTIONS, VOCABULARY
+from .logits import OUR_FUNCTIONS
+from .rows import VOCABULARY
 
 PLOTTED_CLASSES = VOCABULARY[1]
 CONTESTANTS = [

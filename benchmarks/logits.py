@@ -16,9 +16,8 @@ from tests.support.arrays import array, tensor
 from .elementwise import Race
 from .libraries import JAX, OURS, TORCH
 from .logit_formulas import OPERAND_COUNTS, TEMPERATURE, WITH_LABEL, formulas
+from .rows import PEAKED, VOCABULARY, pair_of
 from .timing import Ratio, measure, peak_in_operands, speed_up_of_two_threads
-
-VOCABULARY = (128, 50_257)
 
 
 def label_and_entropy(x: paddle.Tensor, **options: Any) -> paddle.Tensor:
@@ -39,9 +38,7 @@ OUR_FUNCTIONS = {
 def logits(
     shape: tuple[int, ...], dtype: str = "float32", *, masked: bool = False
 ) -> list[np.ndarray]:
-    rng = np.random.default_rng(0)
-    p = rng.standard_normal(shape, "f4") * 3
-    q = p + rng.standard_normal(shape, "f4")
+    p, q = pair_of(PEAKED, shape)
     if masked:
         dropped = p < np.partition(p, -50)[:, -50:-49]
         p[dropped] = q[dropped] = -np.inf
@@ -105,9 +102,10 @@ def against_peers() -> Iterator[Race]:
         ((8, 2, 256, 256), 1),
         ((2, 150, 64, 64), 1),
     ]:
-        for function in ("KL", "entropy", "log_softmax"):
-            name = f"{function} float32, {' x '.join(f'{extent:,}' for extent in shape)}"
-            yield name, race(function, logits(shape), 1), aim
+        cases = [(each, "float32") for each in ("KL", "entropy", "log_softmax")]
+        for function, dtype in cases + [("log_softmax", "bfloat16")] * (len(shape) > 2):
+            name = f"{function} {dtype}, {' x '.join(f'{extent:,}' for extent in shape)}"
+            yield name, race(function, logits(shape, dtype), 1), aim
 
 
 def threads() -> Iterator[Ratio]:
@@ -126,7 +124,7 @@ def growth() -> Iterator[Ratio]:
 
 def portable_memory() -> Iterator[Ratio]:
     operands = logits(VOCABULARY)
-    for function in ("KL", WITH_LABEL):
+    for function in ("KL", "JS", WITH_LABEL):
         *fixed, x = (tensor(each) for each in operands[: OPERAND_COUNTS[function]])
         x.stop_gradient = False
 

@@ -16,7 +16,8 @@ from tests.support.arrays import array, tensor
 from .elementwise import Race
 from .libraries import JAX, OURS, TORCH
 from .logit_formulas import LOGSUMEXP, SMOOTHED, SMOOTHING, SOFT, Z_LOSS, loss_formulas
-from .logits import VOCABULARY, logits
+from .logits import logits
+from .rows import VOCABULARY
 from .timing import Ratio, measure
 
 _cross_entropy = functools.partial(

@@ -1,6 +1,7 @@
 """Times whole Python calls beside the peers, on one core."""
 
 import argparse
+from collections.abc import Callable
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,9 +12,9 @@ from .timing import CORES, Ratio
 # isort: split
 import paddle_numerics as pn
 
-from . import elementwise, logits, losses, report, split_classes
+from . import cliffs, elementwise, hidden_states, logits, losses, report, split_classes
 from .elementwise import Race
-from .libraries import JAX, OURS, PEERS, STOCK, TORCH
+from .libraries import JAX, OURS, PEERS, STOCK, TORCH, Library
 
 RACES = {"elementwise": elementwise.against_peers, "logits": logits.against_peers}
 # Threads come first.
@@ -35,12 +36,12 @@ HEADINGS = {
 }
 
 
-def race_table(races: list[Race], *, with_aims: bool) -> str:
+def race_table(races: list[Race], *, with_aims: bool, peers: tuple[Library, ...] = PEERS) -> str:
     names = [OURS.name, *(peer.name for peer in PEERS), STOCK.name, "paddle.add"]
     columns = [name for name in names if any(name in seconds for _, seconds, _ in races)]
     rows = []
     for case, seconds, aim in races:
-        fastest = min(seconds[peer.name] for peer in PEERS if peer.name in seconds)
+        fastest = min(seconds[peer.name] for peer in peers if peer.name in seconds)
         ratio = Ratio(case, fastest / seconds[OURS.name], at_least=aim)
         cells = [f"{seconds[name] * 1e3:.2f}" if name in seconds else "" for name in columns]
         rows.append([case, *cells, f"**{ratio.value:.2f}**", *[ratio.verdict()] * with_aims])
@@ -115,35 +116,58 @@ def report_on_functions(options: argparse.Namespace) -> None:
         plot(races)
 
 
-def report_on_losses(*, write: bool) -> None:
+def _losses() -> Callable[..., list[str]]:
+    races, ratios = list(losses.against_peers()), list(losses.padding())
+    heading = ("three quarters of the rows dropped", "time, as a share of that for all")
+    return lambda with_aims: [
+        race_table(races, with_aims=with_aims),
+        ratio_table(heading, ratios, with_aims=with_aims),
+    ]
+
+
+def _cliffs() -> Callable[..., list[str]]:
+    groups = {
+        ("the slowest kind of row", "time, as a multiple of a plain row's"): cliffs.hard_rows,
+        ("many labels", "time, as a multiple of that for one"): cliffs.many_labels,
+        ("a small batch", "time, as a multiple of stock Paddle's"): cliffs.small_batch,
+        ("saved by default, in the predictor", "time, as a multiple"): cliffs.saved_models,
+    }
+    ratios = {heading: list(group()) for heading, group in tqdm(groups.items(), "cliffs")}
+    races = list(tqdm(cliffs.short_rows(), "short rows"))
+    return lambda with_aims: [
+        *(ratio_table(*each, with_aims=with_aims) for each in ratios.items()),
+        race_table(races, with_aims=with_aims, peers=(TORCH, JAX, STOCK)),
+    ]
+
+
+# Each has a section of the docs page to itself.
+SECTIONS = {"losses": _losses, "cliffs": _cliffs, "hidden-states": hidden_states.tables}
+
+
+def report_on_section(name: str, *, write: bool) -> None:
     with pn.backend("native"):
-        races, ratios = list(losses.against_peers()), list(losses.padding())
-
-    def text(*, with_aims: bool) -> str:
-        heading = ("three quarters of the rows dropped", "time, as a share of that for all")
-        tables = [
-            race_table(races, with_aims=with_aims),
-            ratio_table(heading, ratios, with_aims=with_aims),
-        ]
-        return "\n\n".join([report.machine(), *tables])
-
-    print(text(with_aims=True))
+        tables = SECTIONS[name]()
+    print(report.machine(), *tables(with_aims=True), sep="\n\n", flush=True)
     if write:
-        report.publish("performance.md", text(with_aims=False), "losses")
+        text = "\n\n".join([report.machine(), *tables(with_aims=False)])
+        report.publish("performance.md", text, name)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help="update the docs page and its plot")
-    parts = [*RATIOS, *RACES, "ranks", "losses"]
+    of_functions = [*RATIOS, *RACES, "ranks"]
+    parts = [*of_functions, *SECTIONS]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
-    if options.write and options.only not in (parts, ["losses"]):
-        parser.error("only the losses have a section that can be written alone")
-    if options.only != ["losses"]:
+    chosen = set(options.only) & set(of_functions)
+    if options.write and 0 < len(chosen) < len(of_functions):
+        parser.error(f"only these can be written alone: {', '.join(SECTIONS)}")
+    if chosen:
         report_on_functions(options)
-    if "losses" in options.only:
-        report_on_losses(write=options.write)
+    for name in SECTIONS:
+        if name in options.only:
+            report_on_section(name, write=options.write)
 
 
 if __name__ == "__main__":

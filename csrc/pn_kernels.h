@@ -103,13 +103,17 @@ enum { PN_SUMMARY_LENGTH = 24, PN_PART_LENGTH = 13, PN_MOST_ROUNDS = 6 };
 // first of them is 1, on every rank alike. Once no row has a part, a call without `own` gives the
 // results. It must fill the summaries. At order 1, only log_softmax has rounds. There is no
 // order 2.
+//
+// A rank may take its slice a tile at a time. It runs a round on each tile, and then once more with
+// `only_joins`, which makes one part of those in `gathered` and reads no logits.
 typedef struct {
   int ranks;  // 0 for whole rows
   int round;  // how many have gone before
   int64_t first_class, all_classes;
   double* own;             // zeros, with room for each row's part
-  const double* gathered;  // what the round before has left in `own`, rank after rank
+  const double* gathered;  // the parts of the round before, rank after rank; null if merged already
   double* merged;          // room for PN_MOST_ROUNDS times `own`, kept from call to call
+  int64_t only_joins;
 } pn_split;
 
 // The options of the functions of rows, with their defaults. RowOptions in _logits/options.py has

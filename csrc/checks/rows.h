@@ -36,7 +36,7 @@ struct RowCase {
     return count_of(summaries.shape) / PN_SUMMARY_LENGTH * PN_PART_LENGTH;
   }
 
-  // As if another rank held the same logits.
+  // As if another rank held the same logits, and this one joined its part as if it were a tile's.
   template <class Run>
   void run_rounds(pn_rows_call next, Run run) const {
     std::fill_n(next.outputs, PN_MAX_CALLS, pn_typed_tensor{});
@@ -46,6 +46,11 @@ struct RowCase {
       run(next);
       if (std::all_of(own.begin(), own.end(), [](double each) { return each == 0; })) return;
       require(next.split.round < PN_MOST_ROUNDS, "too many rounds");
+      pn_rows_call join = next;
+      gathered = own;
+      join.split.only_joins = join.split.ranks = 1, join.split.gathered = gathered.data();
+      std::fill(own.begin(), own.end(), 0.0);
+      run(join);
       gathered = own, gathered.insert(gathered.end(), own.begin(), own.end());
     }
   }
@@ -113,7 +118,7 @@ inline Array random_numbers(const Shape& shape, int dtype, Generator& generator,
 // Enough rows for several vectors, end to end or with neighbours. The lengths lie around those at
 // which the CPU's loops change their ways.
 inline Shape many_short_rows(Generator& generator) {
-  constexpr int64_t kClasses[] = {1, 2, 3, 4, 5, 9, 16, 17, 33, 96, 160, 161};
+  constexpr int64_t kClasses[] = {1, 2, 3, 4, 5, 9, 16, 17, 33, 48, 49, 128, 129, 256, 257};
   const int64_t classes = kClasses[generator.below(std::size(kClasses))];
   const int64_t rows = 32 + generator.below(classes > 17 ? 20 : 100);
   return generator.below(2) ? Shape{rows, classes, 1} : Shape{2, classes, rows};
@@ -121,12 +126,12 @@ inline Shape many_short_rows(Generator& generator) {
 
 // The class axis is the middle one. The first round has long rows, and the second several tasks.
 inline RowCase make_row_case(int op, int order, int dtype, int round, Generator& generator) {
-  constexpr int64_t kClasses[] = {1, 2, 7, 16, 64, 65, 96, 97, 130, 2049, 4097};
+  constexpr int64_t kClasses[] = {1, 2, 7, 16, 48, 49, 127, 130, 256, 257, 600, 2049, 4097};
   constexpr double kTemperatures[] = {1, 1, 0.6, 3, 1e-3};
   const int64_t classes = kClasses[generator.below(std::size(kClasses))];
   Shape full = {1 + generator.below(4), classes, 1};
   if (generator.below(3) == 0) full[2] = generator.below(classes > 2000 ? 3 : 20);
-  if (round < 2) full = round == 0 ? Shape{2, 20011, 1} : Shape{7001, 10, 1};
+  if (round < 2) full = round == 0 ? Shape{2, 25013, 1} : Shape{7001, 10, 1};
   if (round >= 12) full = many_short_rows(generator);
   const bool is_cross_entropy = op == PN_OP_cross_entropy_from_logits, wild = generator.below(2);
   const bool is_soft = is_cross_entropy && generator.below(2),
@@ -148,7 +153,7 @@ inline RowCase make_row_case(int op, int order, int dtype, int round, Generator&
   const int of_soft_labels =
       is_soft && generator.below(2) ? std::max<int>(dtype, PN_FLOAT32) : dtype;
   Shape reduced = full, of_q = full, of_labels = full;
-  of_labels[1] = has_labels ? 1 + generator.below(5) : 1;
+  of_labels[1] = has_labels ? 1 + generator.below(generator.below(4) ? 5 : 70) : 1;
   if (op != PN_OP_log_softmax)
     reduced[1] = has_labels ? of_labels[1] + call.options.return_entropy : 1;
   if (has_q && !is_soft && generator.below(3) == 0) of_q[0] = 1;

@@ -46,8 +46,8 @@ class Logits {
 
  private:
   enum Input { kX, kY, kLabel, kSummary, kIncoming, kGathered };
-  enum Split { kRanks, kFirstClass, kAllClasses, kRound, kOrder };  // or none, for whole rows
-  static constexpr int kAfterLastRound = -1;
+  enum Split { kRanks, kFirstClass, kAllClasses, kRound, kStep };  // or none, for whole rows
+  enum Step { kRoundOfValue, kRoundOfGradient, kJoin, kGradient };
   // The attribute starts with these, and goes on with the words of pn_request.
   enum Header { kWantsX, kWantsY, kFunction, kAxis, kResultBits, kHeaderLength };
   using Options = std::vector<int64_t>;
@@ -80,13 +80,10 @@ class Logits {
     const Tensor& x = context->InputAt(kX);
     RowRequest request = decoded(options, x.dtype());
     if (const Options split = split_of(context); !split.empty()) {
-      request.split = {int(split[kRanks]),
-                       int(split[kRound]),
-                       split[kFirstClass],
-                       split[kAllClasses],
-                       nullptr,
-                       nullptr,
-                       nullptr};
+      request.split.ranks = int(split[kRanks]), request.split.round = int(split[kRound]);
+      request.split.first_class = split[kFirstClass],
+      request.split.all_classes = split[kAllClasses];
+      request.split.only_joins = split[kStep] == kJoin;
     }
     return {request,
             place_to_run(*context->AllMutableInput()),
@@ -112,16 +109,19 @@ class Logits {
     set_output(context, 0, launch.value(summaries_of(context, launch)));
   }
 
-  // One round of split rows. After the last round of a backward pass, it gives the gradient.
+  // One step for split rows. The gradient is that of the first operand that wants one.
   static void parts(Context* context) {
     RowLaunch launch = launch_of(context);
-    const Options split = split_of(context);
+    const int64_t step = split_of(context)[kStep];
     const Tensor &summaries = summaries_of(context, launch), &g = context->InputAt(kIncoming);
-    set_output(
-        context, 0,
-        split[kRound] == kAfterLastRound
-            ? launch.gradients(g, {true, false}, summaries)[0]
-            : launch.parts(summaries, context->InputAt(kGathered), split[kOrder] ? &g : nullptr));
+    if (step == kGradient) {
+      const bool is_second = !wanted(context)[0];
+      return set_output(context, 0,
+                        launch.gradients(g, {!is_second, is_second}, summaries)[is_second]);
+    }
+    const Tensor& gathered = context->InputAt(kGathered);
+    set_output(context, 0,
+               launch.parts(summaries, gathered, step == kRoundOfGradient ? &g : nullptr));
   }
 
   static void forward_in_graph(Context* context) {

@@ -125,13 +125,13 @@ class RowLaunch {
   }
 
   // One round of split rows: of the backward pass if there is a `g`. The parts are seen as
-  // integers, so that Paddle's check for NaN leaves them alone.
+  // integers, so that Paddle's check for NaN leaves them alone. Floats stand for no `gathered`.
   Tensor parts(const Tensor& summaries, const Tensor& gathered, const Tensor* g) {
     const Tensor own = zeros({row_count(), PN_PART_LENGTH}, DataType::INT64, place_);
     if (own.numel() == 0) return own;
     use(summaries);
     call_.split.own = static_cast<double*>(describe(own).data);
-    if (call_.split.round > 0) {
+    if (gathered.dtype() == DataType::INT64) {
       if (gathered.numel() != own.numel() * call_.split.ranks) fail(name_, "parts are missing");
       call_.split.gathered = static_cast<const double*>(take(gathered).tensor.data);
     }

@@ -1,62 +1,80 @@
-"""Top-k distillation at a low temperature, then RL, on a real language model's logits.
+"""Fine-tuning, distillation and RL on a real language model, straight from its hidden states.
 
 Run it with `make demo-language-model`. The student is the teacher with noise in its last states.
 """
 
-import math
-import time
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import paddle
 import scipy.special
 from gpt2 import last_states
-from paddle.nn import functional
 
 import paddle_numerics as pn
 
-TEXT = "The cat sat on the mat, and the United States of America"
-TEMPERATURE, TOP = 0.25, 50
-# Stock log_softmax takes seconds for each row of this vocabulary.
-STOCK_ROWS = [0, 5, -1]
+TEXT = (Path(__file__).parents[2] / "docs/recipes.md").read_text()[:4000]
+TOKENS, TEMPERATURE = 1024, 0.25
 
-states, embeddings = last_states(TEXT)
-full = states @ embeddings.T
-teacher = paddle.where(full >= full.topk(TOP)[0][:, -1:], full, paddle.full_like(full, -math.inf))
-
+tokens, states, embeddings = last_states(TEXT, TOKENS)
+following = paddle.concat([tokens[1:], paddle.to_tensor([-100])])
 paddle.seed(0)
 student_states = states + 2 * paddle.randn(states.shape)
 student_states.stop_gradient = False
 
 
-def student() -> paddle.Tensor:
-    return student_states @ embeddings.T
+def logits_of(hidden: paddle.Tensor) -> pn.LinearLogits:
+    return pn.LinearLogits(hidden, embeddings, transpose_y=True)
 
 
-def true_kl(p: paddle.Tensor, q: paddle.Tensor) -> np.ndarray:
-    a, b = (scipy.special.log_softmax(z.numpy().astype("float64") / TEMPERATURE, 1) for z in (p, q))
-    return (np.exp(a) * (np.where(np.isinf(a), b, a) - b)).sum(1)
+def mebibytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) >> 10
 
 
-logits = student().detach()
-truth, ours = (
-    true_kl(teacher, logits),
-    pn.kl_from_logits(teacher, logits, temperature=TEMPERATURE).numpy(),
-)
-print(f"{'row':>4} {'true KL':>10} {'ours':>10} {'stock Paddle':>13}")
-for row in STOCK_ROWS:
-    start = time.perf_counter()
-    stock = functional.kl_div(
-        functional.log_softmax(logits[row] / TEMPERATURE),
-        functional.softmax(teacher[row] / TEMPERATURE),
-        "sum",
+def loss_and_memory(loss_of: Callable[..., paddle.Tensor], *, is_dense: bool) -> tuple[float, int]:
+    """Of one step, forward and backward. Linux notes the most memory that a process has held."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, made = mebibytes("VmRSS"), pn.LinearLogits.dense if is_dense else lambda x: x
+    loss = loss_of(lambda hidden: made(logits_of(hidden))).mean()
+    loss.backward()
+    student_states.clear_gradient()
+    return loss.item(), mebibytes("VmHWM") - before
+
+
+LOSSES = {
+    "cross entropy": lambda of: pn.cross_entropy_from_logits(of(student_states), following),
+    "KL": lambda of: pn.kl_from_logits(of(states), of(student_states), temperature=TEMPERATURE),
+}
+pn.entropy_from_logits(states)  # The first call loads the kernels.
+print(f"{len(tokens)} tokens    whole logits          LinearLogits          saved")
+for name, loss_of in LOSSES.items():
+    (loss, memory), (dense_loss, dense_memory) = (
+        loss_and_memory(loss_of, is_dense=each) for each in (False, True)
     )
-    seconds = time.perf_counter() - start
-    print(f"{row:4} {truth[row]:10.4f} {ours[row]:10.4f} {stock.item():13.4f}  ({seconds:.1f} s)")
-np.testing.assert_allclose(ours, truth, 1e-5)
+    print(
+        f"{name:14} {dense_loss:9.5f} {dense_memory:4} MiB    {loss:9.5f} {memory:4} MiB    "
+        f"{dense_memory - memory:4} MiB"
+    )
+    np.testing.assert_allclose(loss, dense_loss, 1e-5)
+    assert memory < dense_memory / 3
+
+# The training below takes a few tokens, to be quick on a CPU.
+teacher, student_states = logits_of(states[:12]), student_states[:12].detach()
+student_states.stop_gradient = False
+student = logits_of(student_states)
+p, q = (
+    scipy.special.log_softmax(x.dense().numpy().astype("f8") / TEMPERATURE, 1)
+    for x in (teacher, student)
+)
+truth = (np.exp(p) * (p - q)).sum(1)
+np.testing.assert_allclose(
+    pn.kl_from_logits(teacher, student, temperature=TEMPERATURE), truth, 1e-3
+)
 
 optimiser = paddle.optimizer.Adam(0.05, parameters=[student_states])
 for step in range(101):
-    loss = pn.kl_from_logits(teacher, student(), temperature=TEMPERATURE).mean()
+    loss = pn.kl_from_logits(teacher, student, temperature=TEMPERATURE).mean()
     loss.backward()
     optimiser.step()
     optimiser.clear_grad()
@@ -64,17 +82,15 @@ for step in range(101):
         print(f"step {step:3}: KL {loss.item():.4f}")
 assert loss.item() < truth.mean() / 20
 
-# REINFORCE with an entropy bonus, from bfloat16 logits. It rewards tokens whose number is even.
+# REINFORCE with an entropy bonus. It rewards tokens whose number is even.
 SAMPLES = 32
 optimiser = paddle.optimizer.Adam(0.05, parameters=[student_states])
 rewards = []
 for step in range(31):
-    policy = student().astype("bfloat16")
-    tokens = paddle.multinomial(
-        pn.log_softmax(policy.detach(), dtype="float32").exp(), SAMPLES, True
-    )
-    reward = (tokens % 2 == 0).astype("float32")
-    log_prob, entropy = pn.log_prob_from_logits(policy, tokens, return_entropy=True)
+    with paddle.no_grad():
+        sampled = paddle.multinomial(pn.log_softmax(student.dense()).exp(), SAMPLES, True)
+    reward = (sampled % 2 == 0).astype("float32")
+    log_prob, entropy = pn.log_prob_from_logits(student, sampled, return_entropy=True)
     advantage = reward - reward.mean(1, keepdim=True)
     (-(advantage * log_prob).mean() - 0.01 * entropy.mean()).backward()
     optimiser.step()

@@ -12,12 +12,12 @@ from tokenizers import Tokenizer
 MODEL, LAYERS, HEADS = "distilbert/distilgpt2", 6, 12
 
 
-def last_states(text: str) -> tuple[Tensor, Tensor]:
-    """The state at each token, and the embeddings that turn states into logits."""
+def last_states(text: str, most_tokens: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The tokens, the state at each, and the embeddings that turn states into logits."""
     stored = safetensors.numpy.load_file(hf_hub_download(MODEL, "model.safetensors"))
     weights = {name.removeprefix("transformer."): paddle.to_tensor(x) for name, x in stored.items()}
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
-    tokens = list(tokenizer.encode(text).ids)
+    tokens = paddle.to_tensor(list(tokenizer.encode(text).ids)[:most_tokens])
     count = len(tokens)
 
     def linear(x: Tensor, name: str) -> Tensor:
@@ -29,7 +29,7 @@ def last_states(text: str) -> tuple[Tensor, Tensor]:
         )
 
     future = paddle.triu(paddle.full([count, count], -math.inf), 1)
-    x = weights["wte.weight"][paddle.to_tensor(tokens)] + weights["wpe.weight"][:count]
+    x = weights["wte.weight"][tokens] + weights["wpe.weight"][:count]
     for layer in (f"h.{i}" for i in range(LAYERS)):
         mixed = linear(normed(x, f"{layer}.ln_1"), f"{layer}.attn.c_attn")
         query, key, value = mixed.reshape([count, 3, HEADS, -1]).transpose([1, 2, 0, 3]).unbind()
@@ -38,4 +38,4 @@ def last_states(text: str) -> tuple[Tensor, Tensor]:
         x = x + linear(attended, f"{layer}.attn.c_proj")
         hidden = linear(normed(x, f"{layer}.ln_2"), f"{layer}.mlp.c_fc")
         x = x + linear(functional.gelu(hidden, approximate=True), f"{layer}.mlp.c_proj")
-    return normed(x, "ln_f"), weights["wte.weight"]
+    return tokens, normed(x, "ln_f"), weights["wte.weight"]

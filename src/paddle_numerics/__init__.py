@@ -14,10 +14,12 @@ from ._logits.functions import (
     log_softmax,
     logsumexp,
 )
+from ._logits.linear_logits import LinearLogits
 
 __version__ = "0.3.0"
 
 __all__ = [
+    "LinearLogits",
     "backend",
     "cross_entropy_from_logits",
     "entr",

@@ -1,7 +1,7 @@
 // The labels of a group of rows, a vector at a time.
 //
-// With rows side by side, a vector has one label of each row. Otherwise it has several labels of the
-// one row, or that row's only label in every lane.
+// With rows side by side, a vector has one label of each row. Otherwise it has several labels of
+// the one row, or that row's only label in every lane.
 #pragma once
 
 #include <memory>
@@ -34,7 +34,8 @@ class ClassTotals {
       const int64_t label = label_at(job, of_labels + i * job.labels.stride);
       // The factor is 2^64 over the golden ratio, which spreads any regular pattern of labels.
       int64_t slot = uint64_t(label) * 0x9e3779b97f4a7c15 >> (64 - bits_);
-      while (slots_[slot] >= 0 && entries[slots_[slot]].label != label) slot = (slot + 1) & last_slot;
+      while (slots_[slot] >= 0 && entries[slots_[slot]].label != label)
+        slot = (slot + 1) & last_slot;
       if (slots_[slot] < 0) slots_[slot] = i;
       Entry& first = entries[slots_[slot]];
       entries[i] = {label, &first, {0, 0}};
@@ -122,7 +123,8 @@ class LabelLanes {
     const int across = group_.across, count = count_;
     const int64_t first = first_index_;
     PN_ROLLED
-    for (int lane = 0; lane < count; ++lane) visit(lane, lane & -across, first + (lane & (across - 1)));
+    for (int lane = 0; lane < count; ++lane)
+      visit(lane, lane & -across, first + (lane & (across - 1)));
   }
 
   __attribute__((noinline)) void gather(int64_t step) {

@@ -14,7 +14,12 @@ class LabelThreads {
   // The team may write to the classes from `begin` to `end`. `order` has room for the row's labels.
   PN_FUNCTION LabelThreads(const RowJob& job, int64_t row, int size, int64_t begin, int64_t end,
                            uint64_t* order)
-      : row_{job, row}, size_(size), count_(job.labels.length), begin_(begin), end_(end), order_(order) {}
+      : row_{job, row},
+        size_(size),
+        count_(job.labels.length),
+        begin_(begin),
+        end_(end),
+        order_(order) {}
 
   template <class Function>
   PN_FUNCTION void map(int output, Function function) const {
@@ -59,7 +64,8 @@ class LabelThreads {
         Inputs<Number> in = inputs(first % kIndices, place);
         Number error = 0;
         PN_ROLLED
-        for (int64_t k = i + 1; k < count_ && order_[k] / kIndices == first / kIndices; ++k) {
+        for (int64_t k = i + 1; k < count_; ++k) {
+          if (order_[k] / kIndices != first / kIndices) break;
           const Pair<Number> sum = exact_sum(in.g, row_.read(kG, order_[k] % kIndices));
           in.g = sum.hi, error += sum.lo;
         }

@@ -87,7 +87,8 @@ struct Members {
   template <class Summariser, class Own>
   PN_FUNCTION auto merged(const Summariser& summariser, Own own) const {
     using Summary = typename Summariser::Summary;
-    return pn::merged<Summary>(size, own, [&](const Summary& a, const Summary& b) { return summariser.merge(a, b); });
+    return pn::merged<Summary>(
+        size, own, [&](const Summary& a, const Summary& b) { return summariser.merge(a, b); });
   }
 };
 

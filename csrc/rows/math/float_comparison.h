@@ -33,8 +33,16 @@ struct GapSummariser {
     // A weight is 1, or 0 for -inf. For NaN and +inf it is NaN.
     const auto alone = [](T x) PN_INLINED { return zero_where(x == -infinity<T>(), (x - x) + 1); };
     const T q = one.beside, none = kLowest<T>;
-    return {highest(one.p, none), highest(q, none), alone(one.p), alone(q), highest(q, none), 0, 0,
-            lowest(q - one.p, T(kHugeDifference<T>)), highest(q - one.p, T(-kHugeDifference<T>)), 0};
+    return {highest(one.p, none),
+            highest(q, none),
+            alone(one.p),
+            alone(q),
+            highest(q, none),
+            0,
+            0,
+            lowest(q - one.p, T(kHugeDifference<T>)),
+            highest(q - one.p, T(-kHugeDifference<T>)),
+            0};
   }
   PN_FUNCTION Summary empty() const {
     return {kLowest<T>,         kLowest<T>,          0, 0, kLowest<T>, 0, 0,
@@ -116,7 +124,8 @@ struct GapSummariser {
     const T q_to_p = scale.exponential(s.log_ratio_of_weights());
     unrolled<2>([&](int i) PN_INLINED {
       const T v = scale.scaled(u[i] - s.mean), of_v = expm1mx<kWide>(v);
-      s.excess = s.excess + select(is_near(v, excess[i], w[i]), fused(excess[i], (1 + v) + of_v, w[i] * of_v),
+      s.excess = s.excess + select(is_near(v, excess[i], w[i]),
+                                   fused(excess[i], (1 + v) + of_v, w[i] * of_v),
                                    fused(-w[i], v, fused(f[i], q_to_p, -w[i])));
     });
     return s;
@@ -133,14 +142,14 @@ struct FloatComparison {
   T kl, mean;
   Mask has_kl, is_same, is_masked_in_q;  // The first says that `kl` and c meet their bounds.
   T spread;                              // how far below the mean the least scaled u lies
-  Mask is_narrow;  // That is within kWidestSpread.
+  Mask is_narrow;                        // That is within kWidestSpread.
 
   // Of the classes other than the top one, with their weights about the highest of themselves.
   struct Rest {
     T top_p, top_q, sum_p, sum_q;
-    T u;             // their mean, not yet scaled
-    T expm1_of_u;    // the sum of p's weights times expm1 of the scaled u, if `is_near`
-    Mask is_near;    // to the top class in u
+    T u;           // their mean, not yet scaled
+    T expm1_of_u;  // the sum of p's weights times expm1 of the scaled u, if `is_near`
+    Mask is_near;  // to the top class in u
     Mask is_slight_in_p, is_slight_in_q;  // They add up to less than kSlightRest.
   } rest;
 
@@ -180,8 +189,15 @@ struct FloatComparison {
     found.comparison = {top.p, top_q,         pivot,  kl - v_top, pick(kl < 1, T(1), T(0)),
                         1,     sum_p / sum_q, inverse};
     found.kl = kl, found.mean = mean;
-    found.rest = {r.top_p, r.top_q, r.sum_p, r.sum_q, u, fused(r.sum_p, v, near), is_near,
-                  w_rest < T(kSlightRest), f_rest < T(kSlightRest)};
+    found.rest = {r.top_p,
+                  r.top_q,
+                  r.sum_p,
+                  r.sum_q,
+                  u,
+                  fused(r.sum_p, v, near),
+                  is_near,
+                  w_rest < T(kSlightRest),
+                  f_rest < T(kSlightRest)};
 
     const T largest_top = larger(magnitude(top.p), magnitude(top_q));
     const auto is_defined = all(r.sum_p >= 0, r.sum_q >= 0, top.beside == top.beside,
@@ -196,7 +212,8 @@ struct FloatComparison {
     const T least_kl = larger(found.spread * T(1 / kWidestSpread), T(1)) * T(kLeastDivergence);
     const T moment = scale.scaled(r.largest_moment);
     found.is_narrow = found.spread <= (1 + kl) * T(kWidestSpread);
-    const auto has_c = any(found.is_narrow, found.rest.is_slight_in_p, kl <= magnitude(kl - v_top) * T(kMostCancellation));
+    const auto has_c = any(found.is_narrow, found.rest.is_slight_in_p,
+                           kl <= magnitude(kl - v_top) * T(kMostCancellation));
     found.has_kl =
         all(has_c, any(found.is_same, larger(kl, unshrunk) >= least_kl), kl < T(kLargestDivergence),
             found.spread < T(kLargestDivergence * kWidestSpread),
@@ -208,7 +225,8 @@ struct FloatComparison {
   // In the rows that `applies` to, takes the weights of `c` about the highest of the other classes.
   // Their sums and gradients are then on the scale of the more probable of those two. Returns
   // the peak's depth, unrounded.
-  PN_FUNCTION Pair<T> set_top_apart(const Scale<T>& scale, Mask applies, Comparison<T>& c, Peak<T>& peak) const {
+  PN_FUNCTION Pair<T> set_top_apart(const Scale<T>& scale, Mask applies, Comparison<T>& c,
+                                    Peak<T>& peak) const {
     peak = Peak<T>::none();
     if (everywhere(!applies)) return {0, 0};
     const T apart =

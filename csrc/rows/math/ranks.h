@@ -29,20 +29,22 @@ PN_FUNCTION auto summary_of_row(Team& team, const Summariser summariser) {
   const pn_split& split = team.job.split;
   const int round = team.reductions++;
   Summary summary = summariser.empty();
-  if (!team.is_split() || round == split.round) summary = team.template reduce<kReads>(summariser);
+  if (!team.is_split() || (round == split.round && !split.only_joins))
+    summary = team.template reduce<kReads>(summariser);
   if (!team.is_split() || round > split.round) return summary;
 
   const int64_t table = team.job.rows * PN_PART_LENGTH;
+  const bool merges = split.gathered && round == split.round - !split.only_joins;
+  for (int rank = 0; merges && rank < split.ranks; ++rank) {
+    const double* const parts = split.gathered + rank * table + 1;
+    merge_into(summariser, summary, team.template load<Summary>(parts, PN_PART_LENGTH));
+  }
   if (round == split.round) {
     team.save_part(split.own + 1, summary);
-  } else if (round < split.round - 1 || !split.gathered) {
-    summary = team.template load<Summary>(split.merged + round * table, PN_PART_LENGTH);
-  } else {
-    for (int rank = 0; rank < split.ranks; ++rank) {
-      const double* const parts = split.gathered + rank * table + 1;
-      merge_into(summariser, summary, team.template load<Summary>(parts, PN_PART_LENGTH));
-    }
+  } else if (merges) {
     team.save(split.merged + round * table, PN_PART_LENGTH, summary);
+  } else {
+    summary = team.template load<Summary>(split.merged + round * table, PN_PART_LENGTH);
   }
   return summary;
 }

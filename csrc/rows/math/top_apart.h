@@ -70,7 +70,8 @@ struct LeaderFinder {
 
 // The other members first put their classes back, which halves the work of each later merge.
 template <class T, class OfRest, class Members, class Own>
-PN_FUNCTION auto summary_of_members(const TopApart<T, OfRest>& summariser, const Members& members, Own own) {
+PN_FUNCTION auto summary_of_members(const TopApart<T, OfRest>& summariser, const Members& members,
+                                    Own own) {
   const OfRest& of_rest = summariser.of_rest;
   const auto leader = members.merged(LeaderFinder<T>(), [&](int member) PN_INLINED {
     return typename LeaderFinder<T>::Summary{own(member).top, members.number(member)};
@@ -79,7 +80,9 @@ PN_FUNCTION auto summary_of_members(const TopApart<T, OfRest>& summariser, const
     auto s = own(member);
     const auto leads = members.number(member) == leader.member;
     const Held<T> none = OfRest::no_class();
-    merge_into(of_rest, s.rest, of_rest.of_one({pick(leads, none.p, s.top.p), pick(leads, none.beside, s.top.beside)}));
+    merge_into(
+        of_rest, s.rest,
+        of_rest.of_one({pick(leads, none.p, s.top.p), pick(leads, none.beside, s.top.beside)}));
     return s.rest;
   });
   return typename TopApart<T, OfRest>::Summary{leader.top, rest};

@@ -5,6 +5,8 @@ from typing import Any
 
 import paddle
 
+from . import private
+
 
 def without_autocast() -> AbstractContextManager[Any]:
     if not paddle.amp.is_autocast_enabled():
@@ -14,3 +16,13 @@ def without_autocast() -> AbstractContextManager[Any]:
         False, dtype=paddle.amp.get_autocast_dtype()
     )
     return block
+
+
+def dtype_of_matmul(dtype: str) -> str:
+    """That of a product which would have `dtype` without automatic mixed precision."""
+    if dtype == "float64" or not paddle.amp.is_autocast_enabled():
+        return dtype
+    lowered, raised = private.autocast_lists()
+    if "matmul_v2" in raised:
+        return "float32"
+    return str(paddle.amp.get_autocast_dtype()) if "matmul_v2" in lowered else dtype

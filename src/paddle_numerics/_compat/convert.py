@@ -77,6 +77,12 @@ def widen(x: Tensor) -> Tensor:
     return _through(wide, 2.0**100) if dtype == "float16" and has_gradient else wide
 
 
+def computable(x: Tensor) -> Tensor:
+    """Widened only on a CPU. Other devices are faster in a half type."""
+    is_on_cpu = x.place.is_cpu_place() if isinstance(x, Tensor) else paddle.get_device() == "cpu"
+    return widen(x) if is_on_cpu else x
+
+
 def narrow(x: Tensor, dtype: str) -> Tensor:
     """`x`, which has been computed in a dtype at least as wide."""
     if dtype_of(x) == dtype:

@@ -3,6 +3,7 @@
 import enum
 import inspect
 import sys
+import traceback
 from typing import Any
 
 import paddle
@@ -52,6 +53,17 @@ def current_mode() -> Mode:
     if (private.in_to_static and private.in_to_static()) or "paddle.jit.sot.infer_meta" in modules:
         return Mode.TO_STATIC
     return Mode.PROGRAM
+
+
+def is_capturing() -> bool:
+    """A CUDA graph's capture can neither wait for the device nor follow what it finds."""
+    return bool(not private.IS_CPU_BUILD and private.is_capturing and private.is_capturing())
+
+
+def is_traced_by_sot() -> bool:
+    """The default to_static first traces each call alone, and can then still leave its graph."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(each.f_globals.get("__name__") == "paddle.jit.sot.infer_meta" for each in frames)
 
 
 def captured(operand: Any) -> Any:

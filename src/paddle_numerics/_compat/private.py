@@ -63,6 +63,9 @@ VAR_TYPES = _find("paddle.base.framework", "paddle_type_to_proto_type", for_nati
 # A mesh that only some ranks made would change the seeds of later meshes on those ranks alone.
 unlisted_mesh = _find("paddle.base.core", "ProcessMesh", for_native=False)
 
+# The operators that auto_cast runs in a half type, and those that it runs in float32.
+autocast_lists = _find("paddle.base.core", "_get_amp_op_list", for_native=False)
+
 # Paddle 3.2 has no public way to ask whether a CUDA graph is being captured.
 is_capturing = _find("paddle.base.core", "is_cuda_graph_capturing")
 

@@ -1,4 +1,4 @@
-"""The decorator of the public functions."""
+"""The decorators of the public functions."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -49,6 +49,20 @@ def _not_a_name(function: str, value: Any, keywords: Collection[str]) -> TypeErr
         f"{function}(): 'name' must be a string or None, not {describe_type(value)}"
         + (f". Did you mean {meant}={shown}?" if meant else "")
     )
+
+
+def untraced(method: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Mark a public method. A full graph runs it as it is, and SOT leaves its graph to do so."""
+
+    @functools.wraps(method)
+    def wrapper(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        hook = private.set_frame_hook(None)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            private.set_frame_hook(hook)
+
+    return private.dynamic_only(wrapper)
 
 
 def entry_point(

@@ -79,6 +79,11 @@ def describe_type(value: object) -> str:
     return f"{library}.{type(value).__name__}".removeprefix("builtins.")
 
 
+def require_tensor(function: str, name: str, value: Any) -> None:
+    if not is_tensor(value):
+        raise TypeError(f"{function}(): '{name}' must be a Tensor, not {describe_type(value)}")
+
+
 def _check_operand(function: str, name: str, value: Any, dtypes: tuple[str, ...]) -> None:
     if is_tensor(value):
         check_tensor(function, name, value)
@@ -102,13 +107,13 @@ def _unpinned(value: Any) -> Any:
     return value
 
 
-def _check_same_device(function: str, tensors: Mapping[str, Tensor]) -> None:
+def check_same_device(function: str, tensors: Mapping[str, Tensor]) -> None:
     if len({str(t.place) for t in tensors.values()}) > 1:
         places = " and ".join(f"'{name}' is on {t.place}" for name, t in tensors.items())
         raise ValueError(f"{function}(): {places}; move them to one device")
 
 
-def _check_shapes(function: str, x: Tensor, y: Tensor) -> None:
+def check_shapes(function: str, x: Tensor, y: Tensor) -> None:
     # -1 is an extent that a graph learns only as it runs.
     for a, b in zip(reversed(x.shape), reversed(y.shape), strict=False):
         if a != b and a not in (1, -1) and b not in (1, -1):
@@ -152,8 +157,8 @@ def checked(
         raise TypeError(f"{function}(): {names} must be a Tensor")
     if len(tensors) == 2:
         if mode is DYNAMIC:
-            _check_same_device(function, tensors)
-        _check_shapes(function, *tensors.values())
+            check_same_device(function, tensors)
+        check_shapes(function, *tensors.values())
     return dict(operands)
 
 
@@ -162,7 +167,7 @@ def checked_beside(mode: Mode, function: str, name: str, tensor: Tensor, x: Tens
     tensor = _unpinned(tensor) if mode is DYNAMIC else captured(tensor)
     check_tensor(function, name, tensor)
     if mode is DYNAMIC:
-        _check_same_device(function, {"x": x, name: tensor})
+        check_same_device(function, {"x": x, name: tensor})
     return tensor
 
 

@@ -10,12 +10,19 @@ from paddle import Tensor
 
 from .._compat.convert import cast, constant, narrow, widen
 from .._compat.dtypes import FLOATS, HALVES, INTEGERS, dtype_of, name_of, promote
-from .._compat.mode import Mode
+from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import with_axis
 from .._core import shards
-from .._core.operands import checked, checked_beside, common_dtype, describe_type, is_tensor
+from .._core.operands import (
+    check_same_device,
+    check_shapes,
+    checked,
+    checked_beside,
+    require_tensor,
+)
 from .._declarations import OF_LOGITS
 from .call import RowCall
+from .linear_logits import LinearLogits
 from .options import checked_options, flag, integer
 
 _LABEL_DTYPES = tuple(each for each in INTEGERS if each != "bool")
@@ -36,9 +43,10 @@ def call_of(
     declared = OF_LOGITS[function]
     logits = dict(zip(declared.parameters, given, strict=False))
     for name, value in logits.items():
-        _require_tensor(function, name, value)
+        if not isinstance(value, LinearLogits):
+            require_tensor(function, name, value)
     axis = _class_axis(function, logits, axis)
-    operands = list(checked(mode, function, logits, FLOATS + INTEGERS).values())
+    operands = _checked_logits(mode, function, logits)
     labels = None
     if declared.labels:
         labels = _beside(mode, function, declared.labels, given[-1], operands[0])
@@ -48,7 +56,7 @@ def call_of(
     needs_float64 = (are_integers and name_of(dtype) == "float64") or (
         are_soft and dtype_of(labels) == "float64"
     )
-    own = "float64" if needs_float64 else common_dtype(operands)
+    own = "float64" if needs_float64 else _common_dtype(operands)
     if dtype is None:
         dtype = "float32" if declared.labels and own in HALVES else own
     else:
@@ -64,9 +72,38 @@ def call_of(
     )
 
 
-def _require_tensor(function: str, name: str, value: Any) -> None:
-    if not is_tensor(value):
-        raise TypeError(f"{function}(): '{name}' must be a Tensor, not {describe_type(value)}")
+def check_linear_logits(function: str, given: tuple[Any, ...], axis: Any) -> None:
+    """For a call that is given one."""
+    declared = OF_LOGITS[function]
+    if not declared.reduces:
+        raise TypeError(
+            f"{function}(): its result is as large as the logits, so it takes no LinearLogits. "
+            "Pass its .dense(), or use log_prob_from_logits for the labels' classes alone"
+        )
+    if declared.labels:
+        require_tensor(function, declared.labels, given[-1])
+    last = max(getattr(x, "ndim", 0) for x in given[: len(declared.parameters)]) - 1
+    if integer(function, "axis", axis) not in (-1, last):
+        raise ValueError(
+            f"{function}(): a LinearLogits has its classes last, but 'axis' is {axis}. Pass its "
+            ".dense()"
+        )
+
+
+def _checked_logits(mode: Mode, function: str, logits: dict[str, Any]) -> list[Any]:
+    tensors = {name: x for name, x in logits.items() if not isinstance(x, LinearLogits)}
+    if len(tensors) == len(logits):
+        return list(checked(mode, function, logits, FLOATS + INTEGERS).values())
+    logits = logits | (checked(mode, function, tensors, FLOATS + INTEGERS) if tensors else {})
+    check_same_device(function, logits)
+    operands = list(logits.values())
+    check_shapes(function, operands[0], operands[-1])
+    return operands
+
+
+def _common_dtype(operands: list[Any]) -> str:
+    floats = [each for each in map(dtype_of, operands) if each in FLOATS]
+    return promote(floats[0], floats[-1]) if floats else str(paddle.get_default_dtype())
 
 
 def _class_axis(function: str, operands: dict[str, Tensor], axis: Any) -> int:
@@ -98,7 +135,7 @@ def _are_equal(a: list[int], b: list[int]) -> bool:
 
 
 def _beside(mode: Mode, function: str, name: str, value: Any, x: Tensor) -> Tensor:
-    _require_tensor(function, name, value)
+    require_tensor(function, name, value)
     return checked_beside(mode, function, name, value, x)
 
 
@@ -160,13 +197,17 @@ def promoted(mode: Mode, call: RowCall) -> RowCall:
     dtypes = [call.operand_dtype] * len(call.operands)
     if call.options.has_soft_labels:  # Wider ones need no copy of the logits.
         dtypes[1] = promote(dtypes[0], dtype_of(call.operands[1]))
+    operands = [cast(mode, x, dtype) for x, dtype in zip(call.operands, dtypes, strict=True)]
+    return with_plain_integers(call._replace(operands=operands))
+
+
+def with_plain_integers(call: RowCall) -> RowCall:
     label, mask = call.label, call.row_mask
     if label is not None and dtype_of(label) not in ("int32", "int64"):
         label = label.astype("int32")
     if mask is not None and dtype_of(mask) != "bool":
         mask = mask.astype("bool")
-    operands = [cast(mode, x, dtype) for x, dtype in zip(call.operands, dtypes, strict=True)]
-    return call._replace(operands=operands, label=label, row_mask=mask)
+    return call._replace(label=label, row_mask=mask)
 
 
 def with_a_masked_class(call: RowCall) -> RowCall:
@@ -178,6 +219,15 @@ def with_a_masked_class(call: RowCall) -> RowCall:
 
     values = [-math.inf, 0.0 if call.options.has_soft_labels else -math.inf]
     return call._replace(operands=list(map(filled, call.operands, values)))
+
+
+def check_whole_rows(mode: Mode, call: RowCall, classes: int) -> None:
+    """The labels are checked only where reading them means no waiting."""
+    if mode is DYNAMIC and call.label is not None and call.label.place.is_cpu_place():
+        mask = None if call.row_mask is None else call.row_mask.numpy()
+        check_classes(call, classes, call.label.numpy(), mask)
+    else:
+        check_classes(call, classes, None)
 
 
 def check_classes(

@@ -5,13 +5,18 @@ from typing import NamedTuple
 from paddle import Tensor
 
 from .._declarations import OF_LOGITS
+from .linear_logits import LinearLogits
 from .options import RowOptions
 from .ranks import Split
 
 
+def tensors_of(operand: Tensor | LinearLogits) -> list[Tensor]:
+    return operand.tensors if isinstance(operand, LinearLogits) else [operand]
+
+
 class RowCall(NamedTuple):
     function: str
-    operands: list[Tensor]  # the logits, and then any soft labels
+    operands: list[Tensor]  # the logits, and then any soft labels. tiles/ takes LinearLogits too.
     operand_dtype: str  # which the logits have by the time that they reach a path
     axis: int  # counted from the end, as broadcasting does
     dtype: str  # of the results

@@ -6,17 +6,20 @@ from paddle import Tensor
 from paddle.distributed.communication.group import Group
 
 from .._core.entry import entry_point
+from .linear_logits import LinearLogits
 from .operator import RowOperator
 from .portable import cross_entropy, labels, one_operand, two_operands
 from .portable.logsumexp import LogSumExp
 
-_LOG_SOFTMAX = RowOperator("log_softmax", one_operand.LogSoftmax.results)
-_LOG_PROB = RowOperator("log_prob_from_logits", labels.results)
-_LOGSUMEXP = RowOperator("logsumexp", LogSumExp.results)
-_CROSS_ENTROPY = RowOperator("cross_entropy_from_logits", cross_entropy.results)
-_ENTROPY = RowOperator("entropy_from_logits", one_operand.Entropy.results)
-_KL = RowOperator("kl_from_logits", two_operands.Kl.results)
-_JS = RowOperator("js_from_logits", two_operands.Js.results)
+_LOG_SOFTMAX = RowOperator("log_softmax", one_operand.LogSoftmax)
+_LOG_PROB = RowOperator("log_prob_from_logits", labels.AtLabels, labels.results)
+_LOGSUMEXP = RowOperator("logsumexp", LogSumExp)
+_CROSS_ENTROPY = RowOperator(
+    "cross_entropy_from_logits", cross_entropy.CrossEntropy, cross_entropy.results
+)
+_ENTROPY = RowOperator("entropy_from_logits", one_operand.Entropy)
+_KL = RowOperator("kl_from_logits", two_operands.Kl)
+_JS = RowOperator("js_from_logits", two_operands.Js)
 
 
 @entry_point(input="x", dim="axis")
@@ -49,7 +52,7 @@ def log_softmax(
 
 @overload
 def log_prob_from_logits(
-    x: Tensor,
+    x: Tensor | LinearLogits,
     label: Tensor,
     axis: int = ...,
     name: str | None = ...,
@@ -63,7 +66,7 @@ def log_prob_from_logits(
 ) -> Tensor: ...
 @overload
 def log_prob_from_logits(
-    x: Tensor,
+    x: Tensor | LinearLogits,
     label: Tensor,
     axis: int = ...,
     name: str | None = ...,
@@ -77,7 +80,7 @@ def log_prob_from_logits(
 ) -> tuple[Tensor, Tensor]: ...
 @overload
 def log_prob_from_logits(
-    x: Tensor,
+    x: Tensor | LinearLogits,
     label: Tensor,
     axis: int = ...,
     name: str | None = ...,
@@ -91,7 +94,7 @@ def log_prob_from_logits(
 ) -> Tensor | tuple[Tensor, Tensor]: ...
 @entry_point(input="x", dim="axis")
 def log_prob_from_logits(
-    x: Tensor,
+    x: Tensor | LinearLogits,
     label: Tensor,
     axis: int = -1,
     name: str | None = None,
@@ -142,7 +145,7 @@ def log_prob_from_logits(
 
 @entry_point(input="x", dim="axis")
 def cross_entropy_from_logits(
-    x: Tensor,
+    x: Tensor | LinearLogits,
     target: Tensor,
     axis: int = -1,
     name: str | None = None,
@@ -193,7 +196,7 @@ def cross_entropy_from_logits(
 
 @entry_point(input="x", dim="axis")
 def logsumexp(
-    x: Tensor,
+    x: Tensor | LinearLogits,
     axis: int,
     keepdim: bool = False,
     name: str | None = None,
@@ -224,7 +227,7 @@ def logsumexp(
 
 @entry_point(input="x", dim="axis")
 def entropy_from_logits(
-    x: Tensor,
+    x: Tensor | LinearLogits,
     axis: int = -1,
     keepdim: bool = False,
     name: str | None = None,
@@ -254,8 +257,8 @@ def entropy_from_logits(
 
 @entry_point(dim="axis")
 def kl_from_logits(
-    p: Tensor,
-    q: Tensor,
+    p: Tensor | LinearLogits,
+    q: Tensor | LinearLogits,
     axis: int = -1,
     keepdim: bool = False,
     name: str | None = None,
@@ -299,8 +302,8 @@ def kl_from_logits(
 
 @entry_point(dim="axis")
 def js_from_logits(
-    p: Tensor,
-    q: Tensor,
+    p: Tensor | LinearLogits,
+    q: Tensor | LinearLogits,
     axis: int = -1,
     keepdim: bool = False,
     name: str | None = None,

@@ -1,7 +1,7 @@
 """Calls the operators for the functions of logits: csrc/paddle/logits.h."""
 
-import functools
-from collections.abc import Sequence
+import enum
+from collections.abc import Callable, Iterator, Sequence
 
 import paddle
 from paddle import Tensor
@@ -11,31 +11,36 @@ from .._compat.convert import narrow, widen
 from .._compat.dtypes import FORMATS, HALVES
 from .._compat.hooks import is_last_backward
 from .._compat.missing_gradient import with_zeros_if_none_arrives
-from .._compat.mode import DYNAMIC, Mode
+from .._compat.mode import DYNAMIC, Mode, is_capturing
 from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
 from .._core import higher_orders, own_gradient
 from .._declarations import OF_LOGITS
 from .call import RowCall
-from .options import RowOptions
-from .ranks import NO_SECOND_DERIVATIVES, Split
+from .ranks import NO_SECOND_DERIVATIVES, Split, read
 
 _IN_GRAPH, _DYNAMIC, _PARTS = "pn_logits", "pn_dynamic_logits", "pn_row_parts"
 _FUNCTIONS = list(OF_LOGITS)
-_AFTER_LAST_ROUND = -1
 _SHORTEST_SAVED_ROW = 512  # as in csrc/paddle/rows.h
+_MOST_PARTS = 32  # of tiles, before they are joined to keep their memory small
 
 
-_words_of = functools.lru_cache(maxsize=64)(RowOptions.words)
+class _Step(enum.IntEnum):
+    """What pn_row_parts is to do."""
+
+    ROUND_OF_VALUE = 0
+    ROUND_OF_GRADIENT = 1
+    JOIN = 2
+    GRADIENT = 3
 
 
 def _encoded(call: RowCall, wanted: Sequence[bool]) -> list[int]:
     """The operator's attribute. Paddle itself tells no kernel which gradients are wanted."""
     header = [wanted[0], any(wanted[1:]), _FUNCTIONS.index(call.function), call.axis]
-    return [*map(int, header), FORMATS[call.dtype].width, *_words_of(call.options)]
+    return [*map(int, header), FORMATS[call.dtype].width, *call.options.words()]
 
 
-def _encoded_split(split: Split, rounds_done: int = 0, order: int = 0) -> list[int]:
-    return [split.ranks.count, split.first_class, split.all_classes, rounds_done, order]
+def _encoded_split(split: Split, rounds_done: int = 0, step: int = 0) -> list[int]:
+    return [split.ranks.count, split.first_class, split.all_classes, rounds_done, int(step)]
 
 
 def _inputs(call: RowCall, operands: Sequence[Tensor], stand_in: Tensor) -> list[Tensor]:
@@ -95,10 +100,12 @@ def _run_rounds(
     Asking a GPU whether any row needs another round would mean waiting, so it runs them all.
     """
     of_all_ranks, most = inputs[0], OF_LOGITS[call.function].most_rounds
-    incoming, order = (inputs[0], 0) if g is None else (g, 1)
+    incoming, step = (
+        (inputs[0], _Step.ROUND_OF_VALUE) if g is None else (g, _Step.ROUND_OF_GRADIENT)
+    )
     for done in range(most + 1):
         (parts,) = private.run_operator(
-            _PARTS, *inputs, incoming, of_all_ranks, options, _encoded_split(split, done, order)
+            _PARTS, *inputs, incoming, of_all_ranks, options, _encoded_split(split, done, step)
         )
         if done == most or (split.ranks.are_on_host and not parts.numpy()[:, 0].any()):
             return
@@ -123,7 +130,7 @@ def _of_split_rows(call: RowCall, split: Split, inputs: list[Tensor], options: l
             raise RuntimeError("the logits have been changed by an inplace operation")
         split.ranks.begin_backward(call.function, split.call_number)
         _run_rounds(call, split, kept, options, g)
-        last = _encoded_split(split, _AFTER_LAST_ROUND)
+        last = _encoded_split(split, step=_Step.GRADIENT)
         (gradient,) = private.run_operator(_PARTS, *kept, g, g, options, last)
         return gradient.astype(g.dtype)  # A hook may not change the dtype.
 
@@ -146,3 +153,50 @@ def _in_graph(mode: Mode, call: RowCall) -> Tensor:
     if not paddle.is_grad_enabled() or all(x.stop_gradient for x in operands):
         result.stop_gradient = True
     return result
+
+
+class InTiles:
+    """A block of rows whose classes come a tile at a time. Each round takes a pass."""
+
+    def __init__(self) -> None:
+        self._summaries: Tensor | None = None
+
+    def _inputs(self, call: RowCall) -> list[Tensor]:
+        x = call.operands[0]
+        if self._summaries is None:
+            self._summaries = paddle.empty([0], "float64", device=x.place)
+        return [*_inputs(call, call.operands, x), self._summaries]
+
+    def _parts(self, call: RowCall, done: int, gathered: Tensor | None, step: int) -> Tensor:
+        assert call.split
+        x, split = call.operands[0], _encoded_split(call.split, done, step)
+        split[0] = 1 if gathered is None else len(gathered)
+        inputs = [*self._inputs(call), x, x if gathered is None else gathered]
+        return private.run_operator(_PARTS, *inputs, _encoded(call, [False]), split)[0]
+
+    def summarise(self, tiles: Callable[[], Iterator[RowCall]], stand_in: RowCall) -> None:
+        assert stand_in.split
+        for done in range(OF_LOGITS[stand_in.function].most_rounds):
+            parts: list[Tensor] = []
+            for tile in tiles():
+                if len(parts) == _MOST_PARTS:
+                    parts = [self._parts(stand_in, done, paddle.stack(parts), _Step.JOIN)]
+                parts.append(self._parts(tile, done, None, _Step.ROUND_OF_VALUE))
+                del tile
+            own = self._parts(stand_in, done, paddle.stack(parts), _Step.JOIN)
+            of_ranks = stand_in.split.ranks.gathered(own)
+            unfinished = self._parts(stand_in, done + 1, of_ranks, _Step.ROUND_OF_VALUE)
+            # Waiting for a GPU once costs less than another pass.
+            if not is_capturing() and not read(unfinished[:, 0].sum()):
+                return
+
+    def value(self, labelled: RowCall) -> Tensor:
+        assert labelled.split
+        attributes = _encoded(labelled, [False]), _encoded_split(labelled.split)
+        return private.run_operator(_DYNAMIC, *self._inputs(labelled), *attributes)[0]
+
+    def gradient(self, tile: RowCall, index: int, incoming: Tensor) -> Tensor:
+        assert tile.split
+        g, options = narrow(incoming, tile.dtype), _encoded(tile, [index == 0, index == 1])
+        split = _encoded_split(tile.split, step=_Step.GRADIENT)
+        return private.run_operator(_PARTS, *self._inputs(tile), g, g, options, split)[0]

@@ -1,7 +1,7 @@
 """An operator on rows of logits, and the route that a call of it takes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from paddle import Tensor
@@ -17,9 +17,11 @@ from .._core.operands import checked, is_tensor
 from .._declarations import OF_LOGITS
 from . import arguments, native, short_route, split_by_group, split_by_mesh
 from .call import RowCall
+from .linear_logits import LinearLogits
 from .options import integer
 from .portable.row_form import of_real_rows
 from .ranks import Ranks
+from .tiles import route
 
 
 def _rearranged(mode: Mode, x: Tensor, rearrange: Callable[[Tensor], Tensor]) -> Tensor:
@@ -32,14 +34,20 @@ def _without_axis(mode: Mode, x: Tensor, axis: int) -> Tensor:
     return with_zeros_if_none_arrives(_rearranged(mode, x, lambda x: x.squeeze(axis)))
 
 
+def _has_linear_logits(operands: Sequence[Any]) -> bool:
+    return isinstance(operands[0], LinearLogits) or isinstance(operands[-1], LinearLogits)
+
+
 class RowOperator:
-    """`portable` takes the mode and the call.
+    """`form` is the function on the portable path. `portable` replaces the form's own `results`.
 
     On either path the results keep the class axis, as a graph fails on a 0-D gradient.
     """
 
-    def __init__(self, name: str, portable: Callable[[Mode, RowCall], list[Tensor]]) -> None:
-        self._name, self._portable = name, portable
+    def __init__(
+        self, name: str, form: Any, portable: Callable[[Mode, RowCall], list[Tensor]] | None = None
+    ) -> None:
+        self._name, self._form, self._portable = name, form, portable or form.results
         self._takes_0d = not OF_LOGITS[name].reduces
         self._takes_labels = OF_LOGITS[name].labels is not None
 
@@ -52,6 +60,10 @@ class RowOperator:
         mode = current_mode()
         ranks = split_by_group.ranks_of(mode, self._name, group)
         with without_autocast():
+            if _has_linear_logits(given):
+                given = route.prepared(
+                    mode, self._name, given, axis, keywords.get("row_mask"), ranks
+                )
             with split_by_group.refusing_together(self._name, ranks):
                 is_0d = self._takes_0d and is_tensor(given[0]) and given[0].ndim == 0
                 if is_0d and integer(self._name, "axis", axis) in (0, -1):
@@ -61,12 +73,18 @@ class RowOperator:
             return self._results(mode, call._replace(keepdim=False) if is_0d else call, ranks)
 
     def _results(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
-        if not ranks and shards.any_is_distributed(call.tensors):
-            return split_by_mesh.results(call, functools.partial(self._of_dense, mode))
-        return self._of_dense(mode, call, ranks)
+        if (
+            not ranks
+            and not _has_linear_logits(call.operands)
+            and shards.any_is_distributed(call.tensors)
+        ):
+            return split_by_mesh.results(call, functools.partial(self._of_own_rows, mode))
+        return self._of_own_rows(mode, call, ranks)
 
-    def _of_dense(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
-        if ranks:
+    def _of_own_rows(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
+        if _has_linear_logits(call.operands):
+            results = route.results(call, ranks, self._form)
+        elif ranks:
             results = split_by_group.results(call, ranks, self._on_path)
         else:
             results = self._of_whole_rows(mode, call)
@@ -80,14 +98,7 @@ class RowOperator:
             watch_saves()
         call = arguments.promoted(mode, call)
         classes = min((each.shape[call.axis] for each in call.operands), key=abs)
-        labels = mask = None
-        # Elsewhere, finding out about the labels would mean waiting.
-        if mode is DYNAMIC and call.label is not None and call.label.place.is_cpu_place():
-            labels, mask = (
-                call.label.numpy(),
-                None if call.row_mask is None else call.row_mask.numpy(),
-            )
-        arguments.check_classes(call, classes, labels, mask)
+        arguments.check_whole_rows(mode, call, classes)
         if classes == 0 and not call.reduces:
             return [cast(mode, call.operands[0], call.dtype).clone()]
         if classes == 0:

@@ -1,5 +1,6 @@
 """The options that reach the kernels. Each is declared once, with its check and its default."""
 
+import functools
 import math
 import numbers
 import operator
@@ -34,15 +35,19 @@ def _number(function: str, name: str, value: Any) -> float:
     return math.inf if isinstance(value, int) and abs(value) > sys.float_info.max else float(value)
 
 
+def positive(function: str, name: str, value: Any) -> float:
+    if not 0 < (number := _number(function, name, value)) < math.inf:
+        raise ValueError(f"{function}(): '{name}' must be positive and finite, not {value}")
+    return number
+
+
 def _temperature(function: str, name: str, value: Any) -> float:
     if is_tensor(value):
         raise TypeError(
             f"{function}(): '{name}' must be a number, not a Tensor. For a learned one, "
             "divide float32 logits by it first, and mask classes after that"
         )
-    if not 0 < (number := _number(function, name, value)) < math.inf:
-        raise ValueError(f"{function}(): '{name}' must be positive and finite, not {value}")
-    return number
+    return positive(function, name, value)
 
 
 def _weight(function: str, name: str, value: Any) -> float:
@@ -78,6 +83,7 @@ class RowOptions(NamedTuple):
     label_smoothing: Annotated[float, _share] = 0.0
     z_loss: Annotated[float, _coefficient] = 0.0
 
+    @functools.lru_cache(maxsize=64)  # noqa: B019  (It holds only numbers.)
     def words(self) -> tuple[int, ...]:
         """As an operator's attribute holds them. A graph holds a double only as its bits."""
         return struct.unpack(f"{len(self)}q", struct.pack(_LAYOUT, *self))

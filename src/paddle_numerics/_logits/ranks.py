@@ -70,6 +70,10 @@ class Ranks(abc.ABC):
             return paddle.empty([self.count, *x.shape], x.dtype, device=x.place)
         return self._joined(x.detach().unsqueeze(0).contiguous())
 
+    def summed(self, x: Tensor) -> Tensor:
+        """Over the ranks, in float32 or float64. It may overwrite `x`."""
+        return self.gathered(x).sum(0)
+
     def gathered_objects(self, own: Any) -> list[Any]:
         message = pickle.dumps(own)
         longest = read(self.gathered(paddle.to_tensor([len(message)], "int64", self.place))).max()
@@ -125,6 +129,12 @@ class OfGroup(Ranks):
         dist.stream.all_gather(result, x, self._group, use_calc_stream=not self._is_gloo)
         return result
 
+    def summed(self, x: Tensor) -> Tensor:
+        """Without a copy for each rank, as `x` may be as large as the hidden states."""
+        if x.size:
+            dist.stream.all_reduce(x, group=self._group, use_calc_stream=not self._is_gloo)
+        return x
+
 
 class AlongMesh(Ranks):
     """This rank and its neighbours along one axis of a mesh.
@@ -145,18 +155,24 @@ class AlongMesh(Ranks):
         return private.local_value(dist.reshard(shards, self._line, [dist.Replicate()]))
 
 
+class Alone(Ranks):
+    """For rows that come a tile at a time, and that no other rank shares."""
+
+    count, own, place, key = 1, 0, None, None
+
+    def _joined(self, x: Tensor) -> Tensor:
+        return x
+
+    def summed(self, x: Tensor) -> Tensor:
+        return x
+
+    def begin_backward(self, function: str, number: int) -> None:
+        pass
+
+
 class Split(NamedTuple):
     ranks: Ranks
-    lengths: tuple[int, ...]  # of each rank's slice of the classes
+    first_class: int  # of the slice or the tile at hand
+    all_classes: int
     call_number: int
     known_stages: dict[str, list[Tensor]]  # what the portable path has reduced over all ranks
-
-    @property
-    def all_classes(self) -> int:
-        return sum(self.lengths)
-
-    @property
-    def first_class(self) -> int:
-        """An empty slice is given a masked class, which comes after all that a label may name."""
-        own = self.ranks.own
-        return sum(self.lengths[:own]) if self.lengths[own] else self.all_classes

@@ -18,14 +18,14 @@ from .._compat import private, quiet
 from .._compat.convert import cast, narrow, whole_number, widen
 from .._compat.dtypes import dtype_of
 from .._compat.missing_gradient import with_zeros_if_none_arrives
-from .._compat.mode import DYNAMIC, Mode
+from .._compat.mode import DYNAMIC, Mode, is_capturing
 from .._compat.shapes import first_along
 from .._core import backend, shards
 from .._core.higher_orders import hooked_view
 from .._core.operands import describe_type
 from .._core.own_gradient import with_value
 from . import arguments
-from .call import RowCall
+from .call import RowCall, tensors_of
 from .ranks import NO_SECOND_DERIVATIVES, OfGroup, Ranks, Split
 
 _REFUSALS = (TypeError, ValueError, RuntimeError)
@@ -60,15 +60,15 @@ def refusing_together(
 
 @contextlib.contextmanager
 def _telling_of_errors(function: str, ranks: Ranks) -> Iterator[None]:
-    if not private.IS_CPU_BUILD and private.is_capturing and private.is_capturing():
+    if is_capturing():
         raise RuntimeError(f"{function}(): a call with 'group' cannot be captured in a CUDA graph")
     try:
         yield
     except Exception as error:
-        _agree(function, ranks, error)
+        agree(function, ranks, error)
 
 
-def _agree(
+def agree(
     function: str,
     ranks: Ranks,
     given: dict[str, Any] | Exception,
@@ -95,11 +95,11 @@ def _agree(
         (rank, name)
         for name in first
         for rank, other in enumerate(of_ranks)
-        if other[name] != first[name]
+        if other.get(name) != first[name]
     )
     raise ValueError(
         f"{function}(): the ranks of the group differ in {name}: rank 0 has {first[name]}, "
-        f"and rank {rank} has {of_ranks[rank][name]}"
+        f"and rank {rank} has {of_ranks[rank].get(name)}"
     )
 
 
@@ -115,7 +115,9 @@ def _what_must_agree(call: RowCall) -> dict[str, Any]:
         **{f"'{name}'": value for name, value in options.items()},
         "the shapes of the logits": [but_for_classes(x) for x in call.operands],
         "the dtype of the logits": list(map(dtype_of, call.operands)),
-        "which logits need a gradient": [DYNAMIC.records(x) for x in call.operands],
+        "which logits need a gradient": [
+            list(map(DYNAMIC.records, tensors_of(x))) for x in call.operands
+        ],
         "the shape of the row mask": None if call.row_mask is None else list(call.row_mask.shape),
         "the shape of the labels": None if call.label is None else list(call.label.shape),
     }
@@ -167,6 +169,30 @@ def _from_their_owners(picked: Tensor, ranks: Ranks) -> Tensor:
     return with_zeros_if_none_arrives(narrow(with_value(wide, values), dtype_of(picked)))
 
 
+def begin_call(call: RowCall, ranks: Ranks, is_native: bool) -> tuple[Split, bool]:
+    """The roll call. It tells where this rank's classes lie, and whether all ranks are native."""
+    length = call.operands[0].shape[call.axis]
+    number, (lengths, are_native, checksums, lowest, highest) = agree(
+        call.function,
+        ranks,
+        _what_must_agree(call),
+        [length, is_native],
+        _summary_of_integers(call),
+    )
+    if len(set(zip(checksums, lowest, highest, strict=True))) > 1:
+        raise ValueError(
+            f"{call.function}(): the ranks of the group differ in the labels or the row mask. Both "
+            "must be the same on every rank, and labels count over all classes"
+        )
+    has_labels = call.label is not None and call.label.size > 0
+    extremes = np.array([lowest[0], highest[0]]) if has_labels else None
+    arguments.check_classes(call, sum(lengths), extremes)
+    # An empty slice is given a masked class, which comes after all that a label may name.
+    first_class = sum(lengths[: ranks.own] if length else lengths)
+    split = Split(ranks, first_class, sum(lengths), number, {})
+    return split, backend.is_native_together(are_native)
+
+
 def results(
     call: RowCall, ranks: Ranks, on_path: Callable[[Mode, RowCall, bool], list[Tensor]]
 ) -> list[Tensor]:
@@ -178,20 +204,11 @@ def results(
             )
         call = arguments.promoted(DYNAMIC, call)
         is_native = backend.is_native_for(DYNAMIC, call.operands)
-        of_integers = _summary_of_integers(call)
-    length = call.operands[0].shape[axis]
-    number, (lengths, are_native, checksums, lowest, highest) = _agree(
-        function, ranks, _what_must_agree(call), [length, is_native], of_integers
+    split, is_native = begin_call(call, ranks, is_native)
+    length, has_labels = (
+        call.operands[0].shape[axis],
+        call.label is not None and call.label.size > 0,
     )
-    if len(set(zip(checksums, lowest, highest, strict=True))) > 1:
-        raise ValueError(
-            f"{function}(): the ranks of the group differ in the labels or the row mask. Both must "
-            "be the same on every rank, and labels count over all classes"
-        )
-    split = Split(ranks, tuple(lengths), number, {})
-    has_labels = call.label is not None and call.label.size > 0
-    extremes = np.array([lowest[0], highest[0]]) if has_labels else None
-    arguments.check_classes(call, split.all_classes, extremes)
     if split.all_classes == 0 and not call.reduces:
         return [cast(DYNAMIC, call.operands[0], call.dtype).clone()]
 
@@ -199,7 +216,7 @@ def results(
     call = call._replace(operands=_refusing_second(operands), split=split)
     if length == 0:
         call = arguments.with_a_masked_class(call)
-    first, *rest = on_path(DYNAMIC, call, backend.is_native_together(are_native))
+    first, *rest = on_path(DYNAMIC, call, is_native)
     if not call.reduces and length == 0:
         first = narrow(first_along(widen(first), axis, 0), dtype_of(first))
     return [_from_their_owners(first, ranks) if has_labels else first, *rest]

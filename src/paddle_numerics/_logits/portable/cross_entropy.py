@@ -32,9 +32,9 @@ _GAP_SCALE = 2.0**-32
 
 def results(mode: Mode, call: RowCall) -> list[Tensor]:
     if call.label is None:
-        return [_CrossEntropy.apply(mode, call)]
+        return [CrossEntropy.apply(mode, call)]
     labels = Labels(call)
-    loss = widen(_CrossEntropy.apply(mode, call, labels=labels.places_or(-1)))
+    loss = widen(CrossEntropy.apply(mode, call, labels=labels.places_or(-1)))
     if call.split:  # The caller adds up the ranks' values.
         own = where(labels.are_here, loss.detach(), 0.0)
         loss = with_value(where(labels.count, loss, 0.0), own)
@@ -43,7 +43,7 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
     return [with_zeros_if_none_arrives(narrow(loss, call.dtype))]
 
 
-class _CrossEntropy(OneSoftmax):
+class CrossEntropy(OneSoftmax):
     """`target` has the soft labels, or for each row the place of its class on this rank."""
 
     def __init__(self, call: RowCall, classes: OverClasses, x: Tensor, target: Tensor) -> None:

@@ -9,7 +9,10 @@ from ..._compat.mode import DYNAMIC, Mode
 from ..._compat.shapes import first_along
 from ..._core.primitives import infinities, unless, where
 from ..call import RowCall
+from ..ranks import NO_SECOND_DERIVATIVES
 from .one_operand import AtOtherLabels, AtOwnLabels, Entropy, LogSoftmax
+from .pieces import picked
+from .reductions import OverClasses, local_total
 from .row_form import classes_last
 
 
@@ -41,6 +44,39 @@ class Labels:
         return infinities(like, self.are_elsewhere, self.are_elsewhere)
 
 
+class AtLabels:
+    """For a tile: the labels' log-probabilities and any entropy, side by side.
+
+    `places` has -1 for a label that is not in the tile, whose value is then of no meaning.
+    """
+
+    def __init__(self, call: RowCall, classes: OverClasses, x: Tensor, places: Tensor) -> None:
+        self._x, self._are_here = x, places >= 0
+        self._places = paddle.where(self._are_here, places, paddle.zeros_like(places))
+        self._own, self._others = AtOwnLabels(call, classes, x), AtOtherLabels(call, classes, x)
+        self._entropy = [Entropy(call, classes, x)] if call.options.return_entropy else []
+
+    def value(self) -> Tensor:
+        at_labels = picked(self._own.value(), self._places)
+        return paddle.concat([at_labels, *(each.value() for each in self._entropy)], -1)
+
+    def slope(self, index: int) -> Tensor:
+        return self._own.slope(index)
+
+    def gradient(self, index: int, incoming: Tensor) -> Tensor:
+        at_labels = incoming[:, : self._places.shape[1]]
+        here = where(self._are_here, at_labels, 0.0)
+        at_classes = paddle.put_along_axis(
+            paddle.zeros_like(self._x), self._places, here, -1, "add", broadcast=False
+        )
+        elsewhere = local_total(where(self._are_here, 0.0, at_labels))
+        gradient = self._own.gradient(0, at_classes) + self._others.gradient(0, elsewhere)
+        return sum((each.gradient(0, incoming[:, -1:]) for each in self._entropy), gradient)
+
+    def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:
+        raise NotImplementedError(NO_SECOND_DERIVATIVES)
+
+
 def results(mode: Mode, call: RowCall) -> list[Tensor]:
     labels, axis = Labels(call), call.axis
     # Otherwise two gradients would each be rounded to a half type before they are added.
@@ -50,18 +86,20 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
     places = labels.places_or(0)
     wide = call._replace(dtype="float64" if call.dtype == "float64" else "float32")
     if places.shape[-1] == 0:
-        picked = first_along(Entropy.apply(mode, wide), axis, 0)  # for its history
+        at_labels = first_along(Entropy.apply(mode, wide), axis, 0)  # for its history
     elif mode is DYNAMIC:
-        picked = (AtOwnLabels if call.split else LogSoftmax).apply(mode, wide, places=places)
+        at_labels = (AtOwnLabels if call.split else LogSoftmax).apply(mode, wide, places=places)
     else:
         whole_rows = classes_last(widen(LogSoftmax.apply(mode, wide)), axis)
-        picked = classes_last(paddle.take_along_axis(whole_rows, places, -1, broadcast=False), axis)
+        at_labels = classes_last(
+            paddle.take_along_axis(whole_rows, places, -1, broadcast=False), axis
+        )
     if call.split:
         # The caller has checked the labels, and adds up the ranks' values.
-        zeros = AtOtherLabels.apply(mode, wide) * paddle.ones_like(picked)
+        zeros = AtOtherLabels.apply(mode, wide) * paddle.ones_like(at_labels)
         otherwise = where(labels.are_elsewhere, zeros, 0.0)
     else:
-        otherwise = labels.nan_or_zero(picked)
-    picked = where(labels.are_here, picked, otherwise)
+        otherwise = labels.nan_or_zero(at_labels)
+    at_labels = where(labels.are_here, at_labels, otherwise)
     entropy = [Entropy.apply(mode, call)] if call.options.return_entropy else []
-    return [with_zeros_if_none_arrives(narrow(picked, call.dtype)), *entropy]
+    return [with_zeros_if_none_arrives(narrow(at_labels, call.dtype)), *entropy]

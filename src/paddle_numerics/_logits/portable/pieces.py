@@ -8,7 +8,7 @@ import paddle
 from paddle import Tensor
 
 from ..ranks import NO_SECOND_DERIVATIVES, Split
-from .reductions import OverClasses, StageNeeded, exchange
+from .reductions import OverClasses, StageNeeded, Stages, exchange, of_all_pieces
 
 _PIECES = 64
 
@@ -126,8 +126,8 @@ class SplitInPieces(InPieces):
     def _classes_of(self, rows: slice) -> OverClasses:
         return OverClasses(self._known, rows)
 
-    def _exchange_for(self, jobs: Sequence[Callable[[Form, slice], Any]]) -> None:
-        """Until each of the jobs finds all the stages that it needs."""
+    def _needed_for(self, jobs: Sequence[Callable[[Form, slice], Any]]) -> Stages:
+        """This rank's parts of the first unknown stage of each job."""
         form_of = self._forms()
 
         def needed_by(job: Callable[[Form, slice], Any], rows: slice) -> StageNeeded | None:
@@ -137,21 +137,27 @@ class SplitInPieces(InPieces):
                 return needed.with_traceback(None)  # whose frames hold the piece's intermediates
             return None
 
-        while jobs:
-            first, *others = self._pieces
-            waiting = {job: needed for job in jobs if (needed := needed_by(job, first))}
-            by_stage = {needed.stage: (job, needed) for job, needed in waiting.items()}
-            stages = [
+        first, *others = self._pieces
+        waiting = {needed.stage: (job, needed) for job in jobs if (needed := needed_by(job, first))}
+        return of_all_pieces(
+            [
                 [needed, *filter(None, (needed_by(job, rows) for rows in others))]
-                for job, needed in by_stage.values()
+                for job, needed in waiting.values()
             ]
+        )
+
+    def next_stages(self) -> Stages:
+        """For the value and the wanted slopes."""
+        slopes = [lambda form, _, i=i: form.slope(i) for i in self._wanted]
+        return self._needed_for([lambda form, _: form.value(), *slopes])
+
+    def _exchange_for(self, next_stages: Callable[[], Stages]) -> None:
+        while stages := next_stages():
             self._known.update(exchange(self._split.ranks, stages))
-            jobs = list(waiting)
 
     def value(self) -> Tensor:
         if self._pieces:
-            slopes = [lambda form, _, i=i: form.slope(i) for i in self._wanted]
-            self._exchange_for([lambda form, _: form.value(), *slopes])
+            self._exchange_for(self.next_stages)
         return super().value()
 
     def gradient(self, index: int, incoming: Tensor, spare: Tensor | None = None) -> Tensor:
@@ -160,7 +166,8 @@ class SplitInPieces(InPieces):
         if self._summing and self._pieces:
             self._known = dict(self._split.known_stages)  # without an earlier pass's sums
             matrix = _as_matrix(incoming)
-            self._exchange_for([lambda form, rows: form.gradient(index, matrix[rows])])
+            jobs = [lambda form, rows: form.gradient(index, matrix[rows])]
+            self._exchange_for(lambda: self._needed_for(jobs))
         return super().gradient(index, incoming, spare)
 
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor:

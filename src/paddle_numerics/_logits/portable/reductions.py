@@ -1,6 +1,6 @@
 """Reductions over the classes of each row, which are last, and which other ranks may share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import paddle
@@ -95,18 +95,39 @@ class OverClasses:
         return [each[self._rows] for each in self._known[stage]]
 
 
-def exchange(ranks: Ranks, stages: list[list[StageNeeded]]) -> dict[str, list[Tensor]]:
-    """The results of some stages, each of which is given for every piece of the rows."""
-    if not stages:
-        return {}
-    parts = [
-        [piece.parts[i] for piece in each] for each in stages for i in range(len(each[0].parts))
-    ]
-    is_wide = any(dtype_of(first.numbers) == "float64" for first, *_ in parts)
-    dtype = "float64" if is_wide else "float32"
-    columns = [paddle.concat([each.numbers.astype(dtype) for each in pieces]) for pieces in parts]
+# For each stage, the parts of all rows, in float32 or float64.
+Stages = dict[str, list[_Part]]
+
+
+def of_all_pieces(stages: list[list[StageNeeded]]) -> Stages:
+    """Each of the stages is given for every piece of the rows."""
+    first_parts = [part for first, *_ in stages for part in first.parts]
+    is_wide = any(dtype_of(each.numbers) == "float64" for each in first_parts)
+
+    def whole(parts: Sequence[_Part]) -> _Part:
+        numbers = [each.numbers.astype("float64" if is_wide else "float32") for each in parts]
+        return parts[0]._replace(numbers=paddle.concat(numbers))
+
+    return {
+        pieces[0].stage: list(map(whole, zip(*(each.parts for each in pieces), strict=True)))
+        for pieces in stages
+    }
+
+
+def joined(a: Stages, b: Stages) -> Stages:
+    """Those of two tiles, as if they were one."""
+
+    def both(x: _Part, y: _Part) -> _Part:
+        return x._replace(numbers=x.over_ranks(paddle.stack([x.numbers, y.numbers]), 0))
+
+    return {stage: list(map(both, a[stage], b[stage])) for stage in a}
+
+
+def exchange(ranks: Ranks, stages: Stages) -> dict[str, list[Tensor]]:
+    """The results of the stages, over all ranks."""
+    columns = [each.numbers for parts in stages.values() for each in parts]
     of_ranks = iter(paddle.unbind(ranks.gathered(paddle.stack(columns)), 1))
     return {
-        first.stage: [each.over_ranks(next(of_ranks), 0).astype(each.dtype) for each in first.parts]
-        for first, *_ in stages
+        stage: [each.over_ranks(next(of_ranks), 0).astype(each.dtype) for each in parts]
+        for stage, parts in stages.items()
     }

@@ -81,6 +81,13 @@ def _suit_float32(options: RowOptions) -> bool:
     return are_moderate and 2**-20 <= options.temperature <= 2**20
 
 
+def wide_enough(mode: Mode, call: RowCall) -> list[Tensor]:
+    """The operands, in float64 if the result or the options need it."""
+    if call.dtype == "float64" or not _suit_float32(call.options):
+        return [cast(mode, x, "float64") for x in call.operands]
+    return call.operands
+
+
 def of_real_rows(result: Tensor, row_mask: Tensor) -> Tensor:
     """The other rows get a gradient of 0 here, which every form passes on whatever they hold."""
     wide = widen(result)
@@ -134,9 +141,7 @@ class RowForm(abc.ABC):
 
         Any `labels` are handed to the form after the operands.
         """
-        operands, extras = call.operands, [] if labels is None else [labels]
-        if call.dtype == "float64" or not _suit_float32(call.options):
-            operands = [cast(mode, x, "float64") for x in operands]
+        operands, extras = wide_enough(mode, call), [] if labels is None else [labels]
         arrange, at = (
             functools.partial(classes_last, axis=call.axis),
             functools.partial(cls, call.without_tensors()),

@@ -1,0 +1,1 @@
+"""LinearLogits: the functions of logits, straight from hidden states."""

@@ -1,0 +1,32 @@
+"""Holds LinearLogits to its bound on memory, with tiles of their real size and few features."""
+
+import paddle
+
+import paddle_numerics as pn
+
+from ..support.peak_memory import peak_of
+
+BOUND = 128 << 20
+
+
+def check(rows, features, classes, dtype):
+    def head(is_frozen):
+        tensors = [
+            paddle.full(shape, 0.125, dtype) for shape in ([rows, features], [features, classes])
+        ]
+        for x in tensors:
+            x.stop_gradient = is_frozen
+        return pn.LinearLogits(*tensors)
+
+    teacher, student = head(True), head(False)
+    peak = peak_of(lambda: pn.kl_from_logits(teacher, student).sum().backward())
+    gradients = sum(x.grad.size * x.grad.element_size() for x in student.tensors)
+    print(rows, features, classes, (peak - gradients) >> 20, "MiB")
+    assert peak - gradients < BOUND
+
+
+paddle.set_device("cpu")
+check(2, 2, 2, "float32")
+check(1024, 8, 150_000, "float32")  # The logits would take 586 MiB,
+check(10_240, 8, 15_000, "bfloat16")
+check(2, 512, 300_000, "bfloat16")  # and here a copy of the weight would take 293.
