@@ -30,6 +30,7 @@ DECLARATIONS = runpy.run_path("src/paddle_numerics/_declarations.py")
 OPERAND_COUNTS = {
     name.replace("_", ""): count for name, count in DECLARATIONS["OPERAND_COUNTS"].items()
 }
+MOST_SET_ASIDE = 64  # bytes of the stack
 RESULT_SIZES = {"Signbit": 1, "UlpDistance": 8}
 NAME = re.compile(
     r"<(Map|SumPacks)<Float<[\w ]+, (\d+), true>, \w+Kernel<(\w+?)(?:For<\w+>|OfHalf)?, (\d?)"
@@ -188,11 +189,27 @@ def is_within_budget(count: Count, pattern: str | None) -> bool:
     return within
 
 
+def spills_too_much(name: str, size: int, kernels: dict[str, Code]) -> bool:
+    """A kernel of rows may put a few numbers aside for later, but not inside a loop over tiles."""
+    if not size or size > MOST_SET_ASIDE or "RowsInFloat" not in name:
+        return size > 0
+    code = kernels[name]
+    backs = [e for e in code if e.is_conditional and e.target is not None and e.target < e.index]
+    loops = [code[each.target : each.index] for each in backs]
+    return any(
+        each.kind in ("LDL", "STL")
+        for loop in loops
+        if any(each.kind == "LDG" and each.width == 16 for each in loop)
+        for each in loop
+    )
+
+
 def main(library: str, pattern: str | None = None) -> int:
     print(f"{'instructions for one element':40}", *(f"{name:>13}" for name in BUDGETS), sep="  ")
-    found = sorted(counts(kernels_of(library)))
+    kernels = kernels_of(library)
+    found = sorted(counts(kernels))
     over = [count.title for count in found if not is_within_budget(count, pattern)]
-    spills = [name for name, size in stack_bytes(library) if size]
+    spills = [name for name, size in stack_bytes(library) if spills_too_much(name, size, kernels)]
     for name in spills:
         print("This kernel uses the stack:", name)
     print(f"{len(found)} ways counted, {len(over)} over budget; {len(spills)} kernels spill.")

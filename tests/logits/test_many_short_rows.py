@@ -16,7 +16,13 @@ from .table import stacked
 # Around the side of a square, the most that wide vectors take, and the most that are held whole.
 each_layout = pytest.mark.parametrize(
     ("classes", "axis"),
-    [*((classes, -1) for classes in (2, 3, 5, 16, 17, 96)), (2, 1), (17, 1), (160, 1), (161, 1)],
+    [
+        *((classes, -1) for classes in (2, 3, 5, 16, 17, 256, 257)),
+        (2, 1),
+        (17, 1),
+        (256, 1),
+        (257, 1),
+    ],
 )
 # Several vectors of rows, and a part of one.
 ROWS = 2 * 107
@@ -80,7 +86,7 @@ def test_a_thread_with_a_small_stack():
         def step():
             with pn.backend("native"):
                 p, q = paddle.zeros([64, 10]), paddle.zeros([64, 10])
-                q[:, 0], q.stop_gradient = -1000, False  # which takes both float32 and float64
+                q[:, 0], q.stop_gradient = -1e17, False  # which takes both float32 and float64
                 loss = pn.kl_from_logits(p, q).mean()
                 loss.backward()
                 return float(loss)
@@ -90,4 +96,4 @@ def test_a_thread_with_a_small_stack():
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             print(thread.submit(step).result())
     """
-    assert float(run_code(code).stdout) == pytest.approx(100 + np.log(0.9))
+    assert float(run_code(code).stdout) == pytest.approx(1e16)

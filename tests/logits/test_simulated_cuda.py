@@ -17,12 +17,12 @@ from .losses import (
 )
 from .second_derivatives import check_second_order, second_order_rows
 from .simulation import simulate, simulate_ranks
-from .table import each_of_logits, stacked
+from .table import LOGIT_TABLE, each_of_logits, stacked
 
 pytestmark = pytest.mark.slow
 
-# For a thread, a warp and a block.
-each_team = pytest.mark.parametrize("classes", [2, 130, 4099])
+# For a thread, some threads of a warp, and a block.
+each_team = pytest.mark.parametrize("classes", [2, 130, 8195])
 
 
 def options_for(dtype):
@@ -40,6 +40,17 @@ def test_hard_rows(op, dtype, classes):
         op.check(
             simulate(op.name, operands, g, saves=saves, **options), operands, g, "native", **options
         )
+
+
+@pytest.mark.parametrize("op", [*LOGIT_TABLE, SMOOTHED], ids=str)
+@pytest.mark.parametrize("classes", [48, 49, 127, 128, 2047, 2048, 8191, 8192, 24_575, 24_576])
+def test_both_sides_of_each_change_of_the_team(op, classes):
+    """The last is where the forward pass of a few rows is spread over several blocks."""
+    operands, options = stacked(op, "bfloat16", classes), options_for("bfloat16")
+    own, labels = arguments_of(op, operands) if op is SMOOTHED else ({}, {})
+    g = op.incoming(operands, dtype="float32")
+    results = simulate(op.name, operands, g, saves=classes > 512, **own, **options)
+    op.check(results, operands, g, "native", **labels, **options)
 
 
 @each_of_logits
@@ -74,7 +85,7 @@ def test_one_long_row_many_short_ones_and_the_classes_inside(op, shape, axis):
 
 
 @each_float
-@pytest.mark.parametrize(("classes", "picks"), [(2, 3), (130, 40), (20_011, 300)])
+@pytest.mark.parametrize(("classes", "picks"), [(2, 3), (130, 40), (130, 513), (25_013, 300)])
 def test_labels(dtype, classes, picks):
     (x,) = stacked(LOG_SOFTMAX, dtype, classes)
     labels = some_labels(x, picks)
@@ -117,7 +128,7 @@ def test_dropped_rows(op, classes):
     op.check(results, operands, g[::2], "native", **{k: x[::2] for k, x in labels.items()})
 
 
-# The ranks' teams are a thread, a warp and a block.
+# The ranks' teams are a thread, some threads and a block.
 CUTS, CLASSES = [3, 200], 9000
 
 

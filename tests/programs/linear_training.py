@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import signal
+from unittest import mock
 
 import numpy as np
 import paddle
@@ -109,22 +110,22 @@ def one_head_as_teacher_and_student():
 
 
 def with_recompute():
+    def loss_through(logits):
+        return lambda x: loss_of(pn.LinearLogits(x * 1, logits.weight, logits.bias))
+
     for is_reentrant in True, False:
         head = Head.exact()
-        head.linear()
-        hidden, *rest = head.tensors
-        loss = recompute(
-            lambda x, r=rest: loss_of(pn.LinearLogits(x * 1, *r)),
-            hidden,
-            use_reentrant=is_reentrant,
-        )
+        logits = head.linear()
+        loss = recompute(loss_through(logits), logits.hidden, use_reentrant=is_reentrant)
         loss.backward()
         head.check_gradients(slope_of(head))
 
     # A result that the recomputed function takes, and that gets no gradient from it.
     head = Head.exact("bfloat16")
     unused, x = pn.entropy_from_logits(head.linear()), tensor([1.0], grad=True)
-    recompute(lambda x, y: x * 2, x, unused).backward()
+    recompute(
+        lambda x, y: x * 2 * (y.astype(x.dtype).sum() > -99).astype(x.dtype), x, unused
+    ).backward()
     assert x.grad.item() == 2
 
 
@@ -151,7 +152,8 @@ def grad_scaler():
     layer.weight.set_value(head.weight)
     optimizer = paddle.optimizer.SGD(1.0, parameters=layer.parameters())
     for scale, is_taken in (2.0**40, False), (2.0**8, True):
-        scaler = paddle.amp.GradScaler(init_loss_scaling=scale)
+        with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):  # or it is off on a CPU
+            scaler = paddle.amp.GradScaler(init_loss_scaling=scale)
         with autocast("O1", "float16"):
             loss = loss_of(pn.LinearLogits(tensor(head.hidden), layer.weight))
         scaler.scale(loss).backward()

@@ -70,7 +70,7 @@ FAULTS = {
         lambda c: c.order == 1 and c.classes > 8192,
         scaled(1 + 2**-6, np.s_[:, 8192:]),
     ),
-    "the last class of a warp's row": (
+    "the last class of a row of two threads": (
         ENTROPY,
         "float16",
         lambda c: c.order == 1 and 64 < c.classes < 512 and c.axis == -1,
@@ -78,6 +78,25 @@ FAULTS = {
     ),
     "a tiny KL": (KL, "float32", lambda c: c.order == 0 and c.classes == 701, scaled(1 + 3e-5, 2)),
     "a row that float64 computes": (
+        ENTROPY,
+        "float32",
+        lambda c: c.order == 0 and c.axis == -1 and c.rows > 7,
+        scaled(1 + 3e-5, 7),
+    ),
+    "a spread row": (
+        JS,
+        "bfloat16",
+        lambda c: c.order == 0 and c.classes > 24_576,
+        scaled(1 + 2**-6),
+    ),
+    "the labels that a block sorts": (
+        LABEL,
+        "bfloat16",
+        lambda c: c.order == 1 and c.labels > 512,
+        scaled(1 + 2**-6),
+    ),
+    "a warp's row": (KL, "float32", lambda c: c.order == 0 and c.classes == 2100, scaled(1 + 3e-5)),
+    "rows that hardly overlap": (
         JS,
         "float32",
         lambda c: c.order == 0 and c.axis == -1 and c.rows > 4,
@@ -154,6 +173,9 @@ def of_rows(pointer):
         axis=call.axis,
         classes=p.shape[call.axis],
         rows=p.size // p.shape[call.axis],
+        labels=call.labels.tensor.shape[call.labels.tensor.rank - 1]
+        if call.labels.tensor.data
+        else 0,
         is_split=call.split.ranks > 0,
         outputs=[as_array(each.tensor, each.dtype) for each in call.outputs],
     )

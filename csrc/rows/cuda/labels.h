@@ -56,7 +56,7 @@ class LabelThreads {
     const auto key = [&](int64_t i) { return count_ > 1 ? order_[i] : key_of(i); };
     each_member(size_, [&](int member) {
       PN_ROLLED
-      for (int64_t i = member; i < count_; i += size_) {
+      for (int32_t i = member; i < int32_t(count_); i += size_) {
         const uint64_t first = key(i);
         const int64_t place = int64_t(first / kIndices) + kIgnored;
         if (place < 0 || place < begin_ || place >= end_) continue;
@@ -64,7 +64,7 @@ class LabelThreads {
         Inputs<Number> in = inputs(first % kIndices, place);
         Number error = 0;
         PN_ROLLED
-        for (int64_t k = i + 1; k < count_; ++k) {
+        for (int32_t k = i + 1; k < int32_t(count_); ++k) {
           if (order_[k] / kIndices != first / kIndices) break;
           const Pair<Number> sum = exact_sum(in.g, row_.read(kG, order_[k] % kIndices));
           in.g = sum.hi, error += sum.lo;

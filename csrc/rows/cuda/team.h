@@ -153,6 +153,14 @@ class Threads {
     }
     PN_FUNCTION Index span() const { return step * (kCount / Access::kLanes); }
     PN_FUNCTION void fetch(Index first) {
+      // One test for the whole tile saves a branch for each of its runs.
+      if constexpr (Access::kHasPacks && (kReads & kOfBoth) == kOfBoth && kCount > Access::kLanes) {
+        const uint32_t last = first + span() - step;
+        if (first >= 0 && last < smaller(inputs[kP].packs_end(), inputs[kQ].packs_end())) {
+          PN_EACH(i, 2) inputs[i].template fetch_packs<kCount>(first, step, logits[i]);
+          return;
+        }
+      }
       PN_EACH(i, 2) if (kReads >> i & 1) inputs[i].template fetch<kCount>(first, step, logits[i]);
     }
     PN_FUNCTION auto take(Index first) const {

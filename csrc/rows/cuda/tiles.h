@@ -41,7 +41,7 @@ class Packs {
   using Index = int32_t;
   using Bits = typename F::Bits;
   static constexpr int kLanes = kWidestAccess / sizeof(Bits);
-  static constexpr bool kAreHalves = sizeof(Bits) == 2, kIsForShortRows = false;
+  static constexpr bool kAreHalves = sizeof(Bits) == 2, kIsForShortRows = false, kHasPacks = true;
   // Enough bytes in flight to keep the memory busy, and enough classes to pay for a merge.
   template <int kReads>
   static constexpr int kSummarised = kReads == kOfP ? 4 * kLanes : 16;
@@ -70,9 +70,21 @@ class Packs {
   PN_FUNCTION void fetch(Index first, Index step, Raw<kCount>& raw) const {
     PN_EACH(k, kCount / kLanes) raw.packs[k] = run<Bits>(first + k * step, F::kSign | F::kTop);
   }
+  // The same, for a tile whose runs are all whole packs: those from `first` up to `packs_end`.
+  PN_FUNCTION uint32_t packs_end() const { return packs_end_; }
+  template <int kCount>
+  PN_FUNCTION void fetch_packs(Index first, Index step, Raw<kCount>& raw) const {
+    const auto* const data = reinterpret_cast<const Bits*>(data_);
+    PN_EACH(k, kCount / kLanes)
+    raw.packs[k] = load(reinterpret_cast<const Pack<Bits, kLanes>*>(data + (first + k * step)));
+  }
   template <int kCount>
   static PN_FUNCTION void unpack(const Raw<kCount>& raw, float (&values)[kCount]) {
     PN_EACH(i, kCount) values[i] = widen_quickly<F>(raw.packs[i / kLanes][i % kLanes]);
+#ifdef __CUDA_ARCH__
+    // Or the compiler unpacks after the next fetch, and must first copy the packs out of its way.
+    PN_EACH(i, kCount) asm volatile("" : "+f"(values[i]));
+#endif
   }
 
   template <int kCount>
@@ -130,14 +142,14 @@ template <class T>
 class Elements {
  public:
   using Number = T;
-  static constexpr bool kAreHalves = false, kIsForShortRows = kIsSingle<T>;
+  static constexpr bool kAreHalves = false, kIsForShortRows = kIsSingle<T>, kHasPacks = false;
   using Index = std::conditional_t<kIsForShortRows, int32_t, int64_t>;
   static constexpr int kLanes = 1;
   template <int kReads>
-  static constexpr int kSummarised = kIsForShortRows  ? 16
+  static constexpr int kSummarised = kIsForShortRows  ? (kReads == kOfP ? 16 : 12)
                                      : kReads == kOfP ? 4
                                                       : 1;
-  static constexpr int kSummed = kIsForShortRows ? 16 : 1, kMapped = kIsForShortRows ? 2 : 1;
+  static constexpr int kSummed = kIsForShortRows ? 12 : 1, kMapped = kIsForShortRows ? 2 : 1;
 
   static PN_FUNCTION int skew_of(const RowLayout&, int64_t) { return 0; }
   PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int, bool) {

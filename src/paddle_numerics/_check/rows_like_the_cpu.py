@@ -18,7 +18,7 @@ from .._declarations import OPERAND_COUNTS, RELATIVE_BOUNDS
 from .._logits.ranks import Ranks
 from .tensors import rounded, tensor_of, values_of
 
-_KINDS_OF_ROWS = 7
+_KINDS_OF_ROWS = 8
 
 
 class _Case(NamedTuple):
@@ -37,16 +37,21 @@ class _Case(NamedTuple):
 
 
 _CASES = [
-    _Case("a thread for each row", 5, rows=300, labels=1, has_row_mask=True, target="plain"),
-    _Case("a warp for each row", 151, widens=True, is_broadcast=True, target="soft"),
+    _Case("short rows", 5, rows=300, labels=1, has_row_mask=True, target="plain"),
+    _Case("two threads for each row", 151, widens=True, is_broadcast=True, target="soft"),
     _Case("saved summaries", 701, labels=40, target="soft"),
+    _Case("a warp for each row", 2100, labels=1, target="plain"),
     _Case("a block for each stretch", 8301, widens=True, has_row_mask=True),
     _Case("an inner axis", 70, is_inner=True, has_row_mask=True, target="soft"),
     _Case("split classes", 600, is_split=True),
     _Case("second derivatives by threads", 6, order=2, target="soft"),
-    _Case("second derivatives by warps", 70, order=2, is_inner=True),
-    _Case("second derivatives by blocks", 4097, rows=2, order=2),
+    _Case("second derivatives by some threads", 130, order=2, is_inner=True),
+    _Case("second derivatives by blocks", 8193, rows=1, order=2),
     _Case("many rows side by side", 65, 2**14, True, only=("entropy_from_logits", "bfloat16")),
+    _Case("labels that a block sorts", 701, labels=600, only=("log_prob_from_logits", "bfloat16")),
+    _Case("spread rows", 24_600, only=("js_from_logits", "bfloat16")),
+    _Case("spread rows", 24_600, only=("log_softmax", "float16")),
+    _Case("spread rows", 24_600, only=("log_prob_from_logits", "float32")),
     _Case("a row too long for float32", 2**19 + 1, 1, only=("log_prob_from_logits", "float32")),
 ]
 
@@ -63,7 +68,7 @@ class _Mirror(Ranks):
 def _logits(case: _Case, random: np.random.Generator) -> Any:
     """p and q. Each row is of one kind, and the kinds take turns."""
     p, noise = 2 * random.standard_normal((2, case.rows, case.classes), "f4")
-    spread, flat, near, peaked, one_hot, masked, undefined = (
+    spread, flat, near, peaked, one_hot, masked, undefined, huge = (
         slice(kind, None, _KINDS_OF_ROWS) for kind in range(_KINDS_OF_ROWS)
     )
     # A gradient's bound is relative to its largest entry. So the first two kinds have large
@@ -72,10 +77,12 @@ def _logits(case: _Case, random: np.random.Generator) -> Any:
     p[flat] /= 8
     noise[near] /= 1000
     p[peaked, -2] = 30
-    p[one_hot, 1] = 200  # which float32 leaves to float64
+    p[one_hot, 1] = 200
+    p[huge, :2] = 2.0**101  # which float32 leaves to float64
     p[masked, 2:-1] = -np.inf
     q = p + noise / 4
     q[one_hot, 1], q[masked, 2] = 3, 0
+    q[huge, :3] = 2.0**101
     p[undefined, -1] = np.nan
     return [p, q]
 

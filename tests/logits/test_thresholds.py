@@ -1,0 +1,125 @@
+"""Rows on both sides of the limits in csrc/rows/math/thresholds.h."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import paddle_numerics as pn
+from benchmarks.c_interface import SUMMARY_LENGTH
+from benchmarks.rows import HARD, PEAKED, pair_of
+from paddle_numerics._compat import private
+
+from ..linear_logits.problems import small_tiles
+from ..support.arrays import array, tensor
+from ..support.modes import dynamic
+from .label_oracle import at_labels, check_log_probs, incoming_for, some_labels
+from .losses import LOGITS_AND_LOSSES, LOGSUMEXP, SMOOTHED
+from .simulation import simulate
+from .table import LOGIT_TABLE, each_divergence
+
+CLASSES, TEMPERATURE = 8, 0.5
+
+
+def sweeps(dtype, _):
+    """Named pairs of rows. The distances are after the temperature."""
+    rng, pairs = np.random.default_rng(0), {}
+
+    def add(name, in_p, in_q, noise=0.3, offset=0):
+        p = rng.normal(0, 1, CLASSES)
+        q = p + rng.normal(0, noise, CLASSES)
+        for x, changes in (p, in_p), (q, in_q):
+            x[list(changes)] = list(changes.values())
+        pairs[name, len(pairs)] = [array(x * TEMPERATURE + offset, dtype) for x in (p, q)]
+
+    for lead in 19, 22, 25, 60, 84, 90, 98, 104, 180:
+        add("one top, and near", {0: lead}, {0: lead}, 1e-3)
+        add("one top, less sure", {0: lead}, {0: lead - 4})
+        add("one top, surer", {0: lead}, {0: lead + 30})
+        add("only q is sure", {}, {0: lead})
+    for lead in 3, 5, 6, 7, 30, 66, 70, 74, 90, 130:
+        add("other tops", {0: lead}, {1: lead})
+    for offset in 1.5e6, 1.8e6:
+        add("other tops, far from 0", {0: 12}, {1: 12}, offset=offset)
+    for depth in 20, 60, 120, 140, 1e3, 1e6:
+        add("q is far below at an improbable class", {1: -12}, {1: -12 - depth}, 1e-2)
+        add("the same below a top", {0: 30, 1: -3}, {0: 30, 1: -3 - depth})
+    return pairs
+
+
+def swept(op, dtype):
+    return op.operands_from(*map(np.stack, zip(*sweeps(dtype, CLASSES).values(), strict=True)))
+
+
+def on_the_cpu(op, operands, g):
+    return dynamic(functools.partial(op, temperature=TEMPERATURE, dtype="float32"), operands, g)
+
+
+def in_tiles(op, operands, g):
+    """Their rounds are those of ranks."""
+
+    def call(*weights):
+        identity = tensor(np.eye(len(g)), operands[0].dtype.name)
+        logits = (pn.LinearLogits(identity, each) for each in weights)
+        return op(*logits, temperature=TEMPERATURE, dtype="float32")
+
+    with small_tiles(len(g), 3):
+        return dynamic(call, operands, g)
+
+
+def on_simulated_cuda(op, operands, g):
+    return simulate(op.name, operands, g, temperature=TEMPERATURE, dtype="float32")
+
+
+each_way = pytest.mark.parametrize(
+    "way", [on_the_cpu, in_tiles, pytest.param(on_simulated_cuda, marks=pytest.mark.slow)]
+)
+
+
+@each_divergence
+@each_way
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("size", [1, 100, 1000, 1e14, 1e16])
+def test_both_sides_of_each_threshold(op, way, dtype, size, native):
+    """The sizes of the incoming gradient lie around its two limits."""
+    operands = swept(op, dtype)
+    g = op.incoming(operands, dtype="float32") * np.float32(size)
+    op.check(way(op, operands, g), operands, g, "native", temperature=TEMPERATURE, dtype="float32")
+
+
+@pytest.mark.parametrize("op", [LOGIT_TABLE[1], LOGSUMEXP, SMOOTHED], ids=str)
+@pytest.mark.parametrize("way", [on_the_cpu, in_tiles])
+@pytest.mark.parametrize("size", [1, 1e14])
+def test_every_lead_of_one_operand(op, way, size, native):
+    operands = swept(op, "float32")
+    g = op.incoming(operands) * np.float32(size)
+    op.check(way(op, operands, g), operands, g, "native", temperature=TEMPERATURE)
+
+
+@pytest.mark.parametrize("classes", [8, 300])
+@pytest.mark.parametrize("picks", [15, 16, 17, 1000])
+def test_many_labels_that_repeat(classes, picks, native):
+    (x,) = swept(LOGIT_TABLE[0], "float32")
+    x = x[::4, np.arange(classes).clip(max=CLASSES - 1)]
+    labels = some_labels(x, picks)
+    g = incoming_for(x, labels, True)
+    results = dynamic(at_labels(labels, return_entropy=True, temperature=TEMPERATURE), [x], g)
+    check_log_probs(results, x, labels, g, "native", TEMPERATURE)
+
+
+@pytest.mark.parametrize("op", LOGITS_AND_LOSSES, ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_rows_of_a_trained_model_stay_in_float32(op, dtype, native, monkeypatch):
+    """A saved summary starts with the size of the numbers that it was found in."""
+    summaries, run_operator = [], private.run_operator
+
+    def noting(name, *arguments):
+        summaries.extend(arguments[3:4] * (name == "pn_dynamic_logits"))
+        return run_operator(name, *arguments)
+
+    monkeypatch.setattr(private, "run_operator", noting)
+    for title, kind in {"peaked": PEAKED, **HARD}.items():
+        pair = [array(x, dtype) for x in pair_of(kind, (16, 2000))]
+        operands = op.operands_from(*pair)
+        op(*(tensor(x, grad=True) for x in operands), temperature=kind.temperature)
+        assert set(summaries.pop().numpy()[::SUMMARY_LENGTH]) == {4}, title
