@@ -133,4 +133,4 @@ def portable_memory() -> Iterator[Ratio]:
 
         with pn.backend("portable"):
             peak = peak_in_operands(both_ways, x)
-        yield Ratio(f"{function}, one gradient", peak, at_most=4, is_of_memory=True)
+        yield Ratio(f"{function}, one gradient", round(peak, 2), at_most=4, is_of_memory=True)

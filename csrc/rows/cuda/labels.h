@@ -49,14 +49,18 @@ class LabelThreads {
     return Members<Number>{size}.merged(adder, own);
   }
 
-  // Once the labels are sorted, the first one of each class adds up that class's run.
-  template <class Function>
+  // Once the labels are sorted, the first one of each class adds up that class's run. A lone label
+  // goes to the member that has written its class, where each has taken kLanes classes in turn.
+  template <int kLanes, class Function>
   PN_FUNCTION void correct(Function function) const {
     if (count_ > 1) sort();
     const auto key = [&](int64_t i) { return count_ > 1 ? order_[i] : key_of(i); };
     each_member(size_, [&](int member) {
+      const auto has_written = [&] {
+        return ((row_.place(0) - begin_) / kLanes & (size_ - 1)) == member;
+      };
       PN_ROLLED
-      for (int32_t i = member; i < int32_t(count_); i += size_) {
+      for (int32_t i = count_ != 1 ? member : !has_written(); i < int32_t(count_); i += size_) {
         const uint64_t first = key(i);
         const int64_t place = int64_t(first / kIndices) + kIgnored;
         if (place < 0 || place < begin_ || place >= end_) continue;

@@ -21,11 +21,11 @@ template <class Visit>
 PN_FUNCTION void each_member(int size, Visit visit) {
 #ifdef __CUDA_ARCH__
   visit(int(threadIdx.x) & (size - 1));
-  // What one member has stored, another may now read or overwrite.
+  // What one member has stored, another may now read or overwrite. Smaller teams never do that.
   if (size > kWarp) {
     __syncthreads();
-  } else if (size > 1) {
-    __syncwarp(lanes_of_team(size));
+  } else if (size == kWarp) {
+    __syncwarp();
   }
 #else
   for (int member = size; member-- > 0;) visit(member);

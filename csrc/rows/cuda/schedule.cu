@@ -19,6 +19,8 @@ constexpr int64_t kEnoughBlocks = 1 << 14;
 constexpr int64_t kBlocksOfAGpu = 256, kMostSpreadStretches = 16;
 constexpr int64_t kShortestSpreadStretch = 3 * kStretchUnit / 2;
 
+bool sorts_labels(const RowJob& job) { return job.order == 1 && job.labels.length > 1; }
+
 int team_bits(const RowJob& job) {
   static_assert(kWarp == 1 << 5 && kThreadsPerBlock == 1 << 8);
   if (job.neighbours >= kWarp && job.rows >= kManyRows && job.classes <= kLongestRowSideBySide)
@@ -27,7 +29,8 @@ int team_bits(const RowJob& job) {
   if (threads >= kThreadsPerBlock / 2) return 8;
   int bits = 0;
   while (bits < 5 && 2 << bits <= threads) ++bits;
-  return bits;
+  // Only a whole warp shares memory, as sorting the labels needs.
+  return bits > 0 && sorts_labels(job) ? 5 : bits;
 }
 
 void cut_into_stretches(int64_t wanted, RowArguments& a) {
@@ -79,7 +82,7 @@ class Plan {
 
  private:
   bool loads() const { return whole_.job.order == 1 && whole_.job.summaries; }
-  bool sorts() const { return whole_.job.order == 1 && whole_.job.labels.length > 1; }
+  bool sorts() const { return sorts_labels(whole_.job); }
   bool is_spread() const { return whole_.job.order == 0 && cut_.stretches > 1; }
   int rounds() const { return reductions_in_float(whole_.job.op); }
   int64_t table_words() const { return whole_.job.rows * PN_PART_LENGTH; }

@@ -125,7 +125,7 @@ class Threads {
   }
   template <class Function>
   PN_FUNCTION void correct_at_labels(Function function) const {
-    labels().correct(function);
+    labels().template correct<Access::kLanes>(function);
   }
 
   PN_FUNCTION bool is_dropped() const { return row().is_dropped(); }

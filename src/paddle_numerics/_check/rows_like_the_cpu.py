@@ -38,7 +38,7 @@ class _Case(NamedTuple):
 
 _CASES = [
     _Case("short rows", 5, rows=300, labels=1, has_row_mask=True, target="plain"),
-    _Case("two threads for each row", 151, widens=True, is_broadcast=True, target="soft"),
+    _Case("two threads for each row", 151, labels=1, widens=True, is_broadcast=True, target="soft"),
     _Case("saved summaries", 701, labels=40, target="soft"),
     _Case("a warp for each row", 2100, labels=1, target="plain"),
     _Case("a block for each stretch", 8301, widens=True, has_row_mask=True),

@@ -116,6 +116,11 @@ class _Hook:
                 return gradient_with_history(arrived, *operands)
 
 
+def own_copy(x: Tensor) -> Tensor:
+    """For several functions of `x` to share, as each would otherwise keep one."""
+    return x * number(x, 1.0) if DYNAMIC.records(x) else x
+
+
 def apply(
     function_at: Callable[..., Function],
     *operands: Tensor,
@@ -123,8 +128,9 @@ def apply(
     collapse: Callable[[Tensor], Tensor] = _same,
     gather: Callable[[Tensor], Tensor] | None = None,
     dtype: str | None = None,
+    is_copy: bool = False,
 ) -> Tensor:
-    """The function's value.
+    """The function's value. `is_copy` says that the one operand comes from `own_copy`.
 
     For a function of rows, `arrange` swaps the class axis with the last, and `collapse` slices an
     operand down to the shape of the value. Or else `gather` picks the value's elements, and the
@@ -140,7 +146,9 @@ def apply(
     # product also makes Paddle report such a change, as it does for its own operators.
     copies = [arrange(widen(x)) for x in operands]
     ones = ones_of_broadcast(*copies)
-    if ones is not None or arrange is _same or any(dtype_of(x) not in HALVES for x in operands):
+    if is_copy:
+        copies = list(map(view_of, copies))
+    elif ones is not None or arrange is _same or any(dtype_of(x) not in HALVES for x in operands):
         copies = [x * (number(x, 1.0) if ones is None else ones) for x in copies]
     function = function_at(*(x.detach() for x in copies))
     value = arrange(function.value())

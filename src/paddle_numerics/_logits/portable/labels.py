@@ -7,6 +7,7 @@ from ..._compat.convert import narrow, whole_number, widen
 from ..._compat.missing_gradient import with_zeros_if_none_arrives
 from ..._compat.mode import DYNAMIC, Mode
 from ..._compat.shapes import first_along
+from ..._core.own_gradient import own_copy
 from ..._core.primitives import infinities, unless, where
 from ..call import RowCall
 from ..ranks import NO_SECOND_DERIVATIVES
@@ -80,15 +81,19 @@ class AtLabels:
 def results(mode: Mode, call: RowCall) -> list[Tensor]:
     labels, axis = Labels(call), call.axis
     # Otherwise two gradients would each be rounded to a half type before they are added.
-    if call.options.return_entropy or call.split:
-        call = call._replace(operands=[widen(call.operands[0])])
+    has_two_forms = call.options.return_entropy or bool(call.split)
+    if has_two_forms:
+        x = widen(call.operands[0])
+        call = call._replace(operands=[own_copy(x) if mode is DYNAMIC else x])
 
     places = labels.places_or(0)
     wide = call._replace(dtype="float64" if call.dtype == "float64" else "float32")
     if places.shape[-1] == 0:
         at_labels = first_along(Entropy.apply(mode, wide), axis, 0)  # for its history
     elif mode is DYNAMIC:
-        at_labels = (AtOwnLabels if call.split else LogSoftmax).apply(mode, wide, places=places)
+        at_labels = (AtOwnLabels if call.split else LogSoftmax).apply(
+            mode, wide, places=places, is_copy=has_two_forms
+        )
     else:
         whole_rows = classes_last(widen(LogSoftmax.apply(mode, wide)), axis)
         at_labels = classes_last(
@@ -96,10 +101,10 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
         )
     if call.split:
         # The caller has checked the labels, and adds up the ranks' values.
-        zeros = AtOtherLabels.apply(mode, wide) * paddle.ones_like(at_labels)
+        zeros = AtOtherLabels.apply(mode, wide, is_copy=True) * paddle.ones_like(at_labels)
         otherwise = where(labels.are_elsewhere, zeros, 0.0)
     else:
         otherwise = labels.nan_or_zero(at_labels)
     at_labels = where(labels.are_here, at_labels, otherwise)
-    entropy = [Entropy.apply(mode, call)] if call.options.return_entropy else []
+    entropy = [Entropy.apply(mode, call, is_copy=True)] if call.options.return_entropy else []
     return [with_zeros_if_none_arrives(narrow(at_labels, call.dtype)), *entropy]

@@ -136,6 +136,7 @@ class RowForm(abc.ABC):
         *,
         places: Tensor | None = None,
         labels: Tensor | None = None,
+        is_copy: bool = False,
     ) -> Tensor:
         """The value, with the class axis kept. Dynamic mode can take it at `places` alone.
 
@@ -160,6 +161,7 @@ class RowForm(abc.ABC):
                 collapse=cls.collapse,
                 gather=None if places is None else functools.partial(picked, places=places),
                 dtype=call.dtype,
+                is_copy=is_copy,
             )
         tensors = [arrange(widen(x)) for x in operands]
         tensors[1:] = [_with_classes_of(tensors[0], q) for q in tensors[1:]]
