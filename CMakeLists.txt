@@ -55,11 +55,11 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_definitions(pn_kernels PRIVATE PN_DISPATCH)
   set(avx2 -mavx2 -mfma -mf16c)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # For the rows, these passes take a quarter of the compile time and gain nothing on average.
-    set(isa $<TARGET_PROPERTY:PN_ISA>)
-    set_property(SOURCE csrc/rows/cpu/loops.cc PROPERTY COMPILE_OPTIONS
-      "$<$<NOT:$<STREQUAL:${isa},avx512>>:-fno-gcse;-fno-gcse-after-reload>"
-      "$<$<STREQUAL:${isa},baseline>:-fno-schedule-insns2>")
+    # These passes take a fifth of the rows' compile time and gain nothing on average.
+    set(for_rows -fno-gcse -fno-gcse-after-reload)
+    # Without FMA nearly all of the time goes into emulating it, so inlining would gain little.
+    set(for_sse2 "$<$<STREQUAL:$<TARGET_PROPERTY:PN_ISA>,baseline>:-O1;-DPN_QUICK_TO_COMPILE>")
+    set_property(SOURCE csrc/rows/cpu/loops.cc PROPERTY COMPILE_OPTIONS ${for_rows} "${for_sse2}")
     # Or GCC neither interleaves the steps of two registers, nor keeps structs of them out of memory.
     list(APPEND avx2 -fschedule-insns -fsched-pressure -fno-tree-ter
       --param=sra-max-scalarization-size-Ospeed=1024)

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from paddle_numerics._declarations import RELATIVE_BOUNDS
 from tests.logits import dense_rows
+from tests.logits.losses import PLAIN
 from tests.logits.table import LOGIT_ROWS, hard_pairs, relative_error
 from tests.support.arrays import array, finfo
 
@@ -24,11 +25,22 @@ from .logits import OUR_FUNCTIONS
 from .rows import VOCABULARY
 
 PLOTTED_CLASSES = VOCABULARY[1]
+OPERATORS = {
+    **{name: LOGIT_ROWS[f.__name__] for name, f in OUR_FUNCTIONS.items() if name != WITH_LABEL},
+    "cross entropy": PLAIN,
+}
+
+
+def _of_peer(m: Any, log_softmax: Callable[..., Any]) -> dict[str, Any]:
+    at_first_class = {"cross entropy": lambda x: -log_softmax(x, -1)[..., 0]}
+    return formulas(m, log_softmax, temperature=1, masked=True) | at_first_class
+
+
 CONTESTANTS = [
-    (OURS, OUR_FUNCTIONS),
-    (PORTABLE, {name: on_portable(function) for name, function in OUR_FUNCTIONS.items()}),
-    (TORCH, formulas(torch, torch.log_softmax, temperature=1, masked=True)),
-    (JAX, formulas(jnp, jax.nn.log_softmax, temperature=1, masked=True)),
+    (OURS, OPERATORS),
+    (PORTABLE, {name: on_portable(op.__call__) for name, op in OPERATORS.items()}),
+    (TORCH, _of_peer(torch, torch.log_softmax)),
+    (JAX, _of_peer(jnp, jax.nn.log_softmax)),
 ]
 
 
@@ -36,7 +48,7 @@ def errors_of(
     name: str, operands: list[np.ndarray], *, dense: bool = False
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The true values, and each library's relative errors."""
-    op = LOGIT_ROWS[OUR_FUNCTIONS[name].__name__]
+    op = OPERATORS[name]
     operands = operands[: op.arity]
     oracle = functools.partial(dense_rows.truth, op.name) if dense else op.oracle
     truth = oracle(operands, op.incoming(operands))[0]
@@ -51,17 +63,11 @@ def errors_of(
 def sweep() -> tuple[str, list[str]]:
     """The table, and any broken bounds."""
     rows, broken = [], []
-    for name, dtype in tqdm(
-        list(
-            itertools.product(
-                [each for each in OUR_FUNCTIONS if each != WITH_LABEL], ("float32", "float64")
-            )
-        ),
-        "logits",
-    ):
+    for name, dtype in tqdm(list(itertools.product(OPERATORS, ("float32", "float64"))), "logits"):
         worst = dict.fromkeys((library.name for library, _ in CONTESTANTS), 0.0)
         kinds = [(hard_pairs, each) for each in (2, 10, 10, 70, 1000, PLOTTED_CLASSES)]
-        for seed, (make, classes) in enumerate([*kinds, (dense_rows.dense_pairs, PLOTTED_CLASSES)]):
+        kinds += [(dense_rows.dense_pairs, PLOTTED_CLASSES)] * (name != "cross entropy")
+        for seed, (make, classes) in enumerate(kinds):
             operands = [
                 np.stack(each) for each in zip(*make(dtype, classes, seed).values(), strict=True)
             ]

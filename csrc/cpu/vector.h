@@ -178,7 +178,9 @@ template <class Integer, int kParts>
 PN_FUNCTION bool everywhere(Vector<Integer, kParts> mask) {
   auto joint = mask.part[0];
   PN_FOR_PARTS(joint &= mask.part[i])
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask((__m512i)joint) == 0xffff;
+#elif defined(__AVX2__)
   return _mm256_movemask_epi8((__m256i)joint) == -1;
 #else
   const auto words = (Register<int64_t>)joint;

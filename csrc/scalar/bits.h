@@ -12,12 +12,17 @@
 
 #ifdef __CUDACC__
 #define PN_FUNCTION __host__ __device__ __forceinline__
+#elif defined(PN_QUICK_TO_COMPILE)
+#define PN_FUNCTION inline
 #else
 #define PN_FUNCTION inline __attribute__((always_inline))
 #endif
 
 // These stand after the parameters of a lambda.
 #ifdef __CUDACC__
+#define PN_INLINED
+#define PN_OUTLINED
+#elif defined(PN_QUICK_TO_COMPILE)
 #define PN_INLINED
 #define PN_OUTLINED
 #else

@@ -1,4 +1,4 @@
-"""Fine-tuning, distillation and RL on a real language model, straight from its hidden states.
+"""Losses, distillation and RL on a real language model, straight from its hidden states.
 
 Run it with `make demo-language-model`. The student is the teacher with noise in its last states.
 """

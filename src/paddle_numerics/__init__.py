@@ -16,7 +16,7 @@ from ._logits.functions import (
 )
 from ._logits.linear_logits import LinearLogits
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "LinearLogits",

@@ -1,6 +1,7 @@
 """The examples, the docstrings and the code in the READMEs all run, and the pages agree."""
 
 import doctest
+import math
 import re
 
 import paddle
@@ -31,11 +32,16 @@ def test_examples(script):
 
 
 def test_the_readmes_have_the_same_code_and_it_gives_what_they_say():
-    def first_code(page):
-        return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+    def code_of(page):
+        return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
-    code = first_code("README.md")
-    assert code == first_code("README.zh-CN.md")
+    of_hidden_states, code = code_of("README.md")
+    assert [of_hidden_states, code] == code_of("README.zh-CN.md")
+    names = {"pn": pn, "hidden": paddle.zeros([2, 3]), "lm_head": paddle.nn.Linear(3, 4)}
+    names |= {"labels": paddle.to_tensor([1, -100]), "teacher_logits": paddle.eye(2, 4) * 1000}
+    exec(of_hidden_states, names)
+    assert names["loss"].tolist() == pytest.approx([math.log(4), 0])
+
     claims = [line.partition("  # ") for line in code.splitlines()]
     lines = [
         # The KL is shown to five digits.

@@ -1,8 +1,9 @@
 """Each recipe from bfloat16, against the plain formula in float64."""
 
+import functools
 import itertools
 import math
-import re
+from unittest import mock
 
 import numpy as np
 import paddle
@@ -11,11 +12,11 @@ import pytest
 import paddle_numerics as pn
 
 from ..support.arrays import array, numpy, tensor
-from ..support.processes import ROOT, run_code
 from ..support.recipes import code_of, recipes
 
 T, ROWS, CLASSES = 0.7, 6, 600
 TOKENS = np.array([0, 7, 599, 7, 300, 42])
+OFF_POLICY = [0, 0.1, -0.5, -0.5, 0.5, 0.5]  # Some of the ratios are then clipped.
 
 
 def models(seed=0):
@@ -193,68 +194,78 @@ def test_a_teacher_given_as_probabilities_with_zeros(path):
     np.testing.assert_allclose(numpy(leaf.grad), np.where(p > 0, slope, 0) / ROWS, 1e-4, 1e-6)
 
 
+def grpo(reference, tokens, old, advantages, exact, x):
+    own, other = (at(logs(each), tokens)[:, 0] for each in (x, reference))
+    ratio, d = np.exp(own - old), other - own
+    gain = np.minimum(ratio * advantages, ratio.clip(0.8, 1.2) * advantages)
+    penalty = kl(logs(x), logs(reference)) if exact else np.expm1(d) - d
+    return 0.04 * penalty - gain - 0.01 * entropy(logs(x))
+
+
 @pytest.mark.parametrize("exact", [False, True])
 def test_grpo(exact, path):
     reference, policy = models()
     tokens, advantages = top_of(policy, 2)[:, 1].copy(), np.float32([1, -1, 2, -2, 1, -1])
-    old = (at(logs(policy), tokens)[:, 0] + [0, 0.1, -0.5, -0.5, 0.5, 0.5]).astype("f4")
-
-    def formula(x):
-        own, other = (at(logs(each), tokens)[:, 0] for each in (x, reference))
-        ratio, d = np.exp(own - old), other - own
-        gain = np.minimum(ratio * advantages, ratio.clip(0.8, 1.2) * advantages)
-        penalty = kl(logs(x), logs(reference)) if exact else np.expm1(d) - d
-        return 0.04 * penalty - gain - 0.01 * entropy(logs(x))
-
+    old = (at(logs(policy), tokens)[:, 0] + OFF_POLICY).astype("f4")
+    formula = functools.partial(grpo, reference, tokens, old, advantages, exact)
     given = [reference, tokens, old, advantages]
     check(lambda x, pad, real: recipes.grpo(x, *map(pad, given), T, real, exact), formula, policy)
 
 
-def test_from_hidden_states(path):
-    rng = np.random.default_rng(0)
-    hidden, weights = (
-        array(rng.normal(size=(ROWS, 16)), "bfloat16"),
-        rng.normal(size=(16, CLASSES)).astype("f4"),
-    )
-    trained = tensor(weights, grad=True)
-    check(
-        lambda x, pad, real: recipes.from_hidden_states(x, trained, pad(TOKENS), T, real, rows=4),
-        lambda x: -at(logs(x @ weights), TOKENS)[:, 0],
-        hidden,
-        trained=trained,
-    )
-    toward_logits = np.exp(logs(hidden.astype("f8") @ weights)) - np.eye(CLASSES)[TOKENS]
-    expected = hidden.astype("f8").T @ toward_logits / (T * ROWS)
-    np.testing.assert_allclose(numpy(trained.grad), expected, 1e-4, 1e-6)
+def head_of(seed, features, padding=0):
+    """bfloat16 hidden states and a float32 weight, whose product is then in float32."""
+    rng = np.random.default_rng(seed)
+    weight = rng.normal(0, 3 / features**0.5, (features, CLASSES + padding)).astype("f4")
+    return array(rng.normal(size=(ROWS, features)), "bfloat16"), weight
 
 
-@pytest.mark.slow
-def test_chunks_take_the_memory_that_the_page_says():
-    code = """
-    from tests.support.peak_memory import peak_of
-    from tests.support.recipes import recipes
-    hidden, weights = paddle.randn([2048, 64]), paddle.randn([64, 32_000])
-    hidden.stop_gradient = weights.stop_gradient = False
-    tokens = paddle.arange(2048)
-    for rows in (256, 2048, 256):
-        each = lambda: recipes.from_hidden_states(hidden, weights, tokens, 0.7, tokens >= 0, rows)
-        print(peak_of(lambda: each().sum().backward()) / 1e6)
-    """
-    measured = [
-        float(line) for line in run_code(code, MALLOC_MMAP_THRESHOLD_=2**20).stdout.split()[1:]
-    ]
-    for page in ("recipes.md", "recipes.zh-CN.md"):
-        said = re.findall(r"\| (\d+) MB \|", (ROOT / "docs" / page).read_text())
-        assert measured == pytest.approx(list(map(int, said)), 0.15)
+def test_distillation_from_hidden_states(path):
+    (other, of_teacher), (hidden, weight) = head_of(0, 8, 40), head_of(1, 4, 8)
+    trained = tensor(weight, grad=True)
+
+    def recipe(x, pad, real):
+        teacher = pad(other), tensor(of_teacher.T), None, True
+        return recipes.distillation_from_hidden_states(teacher, (x, trained), CLASSES, T, real)
+
+    p = logs(other.astype("f8") @ of_teacher[:, :CLASSES])
+    check(recipe, lambda x: T**2 * kl(p, logs(x @ weight[:, :CLASSES])), hidden, trained=trained)
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_grpo_from_hidden_states(exact, path):
+    (other, of_reference), (hidden, weight) = head_of(0, 8), head_of(1, 4)
+    reference, advantages = other.astype("f8") @ of_reference, np.float32([1, -1, 2, -2, 1, -1])
+    old = (at(logs(hidden.astype("f8") @ weight), TOKENS)[:, 0] + OFF_POLICY).astype("f4")
+    trained = tensor(weight, grad=True)
+
+    def recipe(x, pad, real):
+        heads = (x, trained), (pad(other), tensor(of_reference))
+        given = map(pad, [TOKENS, old, advantages])
+        return recipes.grpo_from_hidden_states(*heads, *given, T, real, exact=exact)
+
+    formula = functools.partial(grpo, reference, TOKENS, old, advantages, exact)
+    check(recipe, lambda x: formula(x @ weight), hidden, trained=trained)
+
+
+def test_a_paddleformers_model_that_returns_its_head(path):
+    hidden, weight = head_of(0, 4)
+    trained = tensor(weight.T, grad=True)
+
+    def recipe(x, pad, real):
+        model = mock.Mock(return_value=mock.Mock(logits=(x, trained, None, True)))
+        return recipes.paddleformers_loss(model, None, pad(TOKENS), real)
+
+    check(recipe, lambda x: -at(logs(x @ weight, 1), TOKENS)[:, 0], hidden, trained=trained)
+
+
+@pytest.mark.parametrize("from_hidden_states", [False, True])
 @pytest.mark.parametrize("junk", [math.nan, -math.inf])
 @pytest.mark.parametrize(
     ("is_real", "predicting"),
     [([1, 1, 1, 1, 0, 0], [1, 2]), ([0, 0, 1, 1, 1, 1], [2, 3, 4]), ([0] * ROWS, [])],
     ids=["right", "left", "no real token"],
 )
-def test_fine_tuning(is_real, predicting, junk, path):
+def test_fine_tuning(is_real, predicting, junk, from_hidden_states, path):
     (_, logits), is_real, labels = models(), np.array(is_real, bool), TOKENS.copy()
     labels[1], count = -100, max(len(predicting), 1)  # The second token ends the prompt.
 
@@ -264,7 +275,11 @@ def test_fine_tuning(is_real, predicting, junk, path):
         return each * np.isin(range(ROWS), predicting) / count
 
     leaf = tensor(np.where(is_real[:, None], logits, junk)[None], "bfloat16", grad=True)
-    loss = recipes.fine_tuning(leaf, tensor(labels[None]), tensor(is_real[None]))
+    given = tensor(labels[None]), tensor(is_real[None])
+    if from_hidden_states:
+        loss = recipes.fine_tuning_from_hidden_states(leaf, paddle.eye(CLASSES), *given)
+    else:
+        loss = recipes.fine_tuning(leaf, *given)
     loss.backward()
     assert loss.item() == pytest.approx(formula(logits.astype("f8")).sum(), 2e-5, 0)
     np.testing.assert_allclose(

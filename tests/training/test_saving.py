@@ -1,6 +1,7 @@
 """Saved models, served in another process."""
 
 import inspect
+import itertools
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ import paddle_numerics as pn
 from paddle_numerics._logits.options import RowOptions
 
 from ..elementwise.table import ROWS, TABLE, each_differentiable
+from ..linear_logits.problems import CROSS_ENTROPY, FEATURES, TEMPERATURE, Head, labels_for
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
 from ..logits.losses import (
     all_losses,
@@ -317,17 +319,56 @@ def save_of_losses(folder):
 
 @pytest.mark.slow
 def test_a_model_of_losses_with_a_row_mask_is_served_and_trained(path, tmp_path):
-    save_of_losses(tmp_path)
+    folders = saved_now_and_by_releases(save_of_losses, "losses", path, tmp_path)
     x, y = inputs_of_all_losses()
-    np.savez(tmp_path / "inputs.npz", x, y)
-    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", tmp_path)
-    loaded = paddle.jit.load(str(tmp_path / "model"))
-    loaded.train()
-    for i in range(3):
-        leaf = tensor(x, grad=True)
+    for folder in folders:
+        np.savez(folder / "inputs.npz", x, y)
+    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", *folders)
+
+    for folder, i in itertools.product(folders, range(3)):
+        loaded, leaf = paddle.jit.load(str(folder / "model")), tensor(x, grad=True)
+        loaded.train()
         loaded(leaf, tensor(y))[i].sum().backward()
         for name in ("loaded", "predicted"):
-            check_one_of_all_losses(i, [read(tmp_path, name)[i], leaf.grad.numpy()], path)
+            check_one_of_all_losses(i, [read(folder, name)[i], leaf.grad.numpy()], path)
+
+
+class OfHiddenStates(paddle.nn.Layer):
+    HEAD = Head.exact(softcap=2.5, num_classes=19)
+
+    def __init__(self):
+        super().__init__()
+        self.head = paddle.nn.Linear(*self.HEAD.weight.shape)
+        self.head.weight.set_value(self.HEAD.weight), self.head.bias.set_value(self.HEAD.bias)
+
+    def forward(self, x, y):
+        logits = pn.LinearLogits(x, self.head.weight, self.head.bias, softcap=2.5, num_classes=19)
+        loss = CROSS_ENTROPY.call(logits, y, temperature=TEMPERATURE)[0]
+        return [loss, pn.entropy_from_logits(logits)]
+
+
+def save_of_hidden_states(folder):
+    inputs = [InputSpec([None, FEATURES], "float32", "x"), InputSpec([None, 3], "int64", "y")]
+    paddle.jit.save(OfHiddenStates(), str(folder / "model"), inputs)
+
+
+@pytest.mark.slow
+def test_a_model_with_linear_logits_is_served_and_trained(path, tmp_path):
+    folders = saved_now_and_by_releases(save_of_hidden_states, "hidden_states", path, tmp_path)
+    head, labels = OfHiddenStates.HEAD, labels_for(classes=19)
+    for folder in folders:
+        np.savez(folder / "inputs.npz", head.hidden, labels)
+    run(ROOT / "tests/programs/serve.py", "native" if path == "native" else "stock", *folders)
+
+    truth, (slope,) = CROSS_ENTROPY.truth([head.logits()], labels, 1)
+    for folder in folders:
+        loaded, leaf = paddle.jit.load(str(folder / "model")), tensor(head.hidden, grad=True)
+        loaded.train()
+        loaded(leaf, tensor(labels))[0].sum().backward()
+        head.tensors = [leaf, *sorted(loaded.parameters(), key=lambda x: -x.ndim)]
+        head.check_gradients(slope)
+        for name in ("loaded", "predicted"):
+            np.testing.assert_allclose(read(folder, name)[0], truth[:, 0], 1e-5)
 
 
 def test_a_list_of_options_from_an_earlier_or_a_later_release(native, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from paddle import Tensor
 
 from .._compat import private, quiet
 from .._compat.convert import narrow, widen
-from .._compat.dtypes import FORMATS, HALVES
+from .._compat.dtypes import FORMATS
 from .._compat.hooks import is_last_backward
 from .._compat.missing_gradient import with_zeros_if_none_arrives
 from .._compat.mode import DYNAMIC, Mode, is_capturing
@@ -21,6 +21,7 @@ from .ranks import NO_SECOND_DERIVATIVES, Split, read
 _IN_GRAPH, _DYNAMIC, _PARTS = "pn_logits", "pn_dynamic_logits", "pn_row_parts"
 _FUNCTIONS = list(OF_LOGITS)
 _SHORTEST_SAVED_ROW = 512  # as in csrc/paddle/rows.h
+_MOST_LABELS_TO_GATHER = 8
 _MOST_PARTS = 32  # of tiles, before they are joined to keep their memory small
 
 
@@ -60,10 +61,8 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
     axis, dtype = call.axis, call.dtype
     if call.label.shape[axis] == 0:
         return [paddle.zeros_like(call.label, dtype), result]
-    if mode is DYNAMIC and dtype not in HALVES:
-        return list(quiet.split(result, [-1, 1], axis))
     if mode is DYNAMIC:  # The CPU cannot differentiate the split of a half type twice.
-        parts = quiet.split(widen(result), [-1, 1], axis)
+        parts = _apart_from_last(widen(result), axis)
         return [with_zeros_if_none_arrives(narrow(each, dtype)) for each in parts]
     # The predictor's oneDNN cannot split at an extent that it does not know.
     wide = result.astype("float32") if dtype == "float16" else result
@@ -73,6 +72,15 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
         ends = [(0, -1), (-1, 2**31 - 1)]
         parts = [paddle.slice(wide, [axis % wide.ndim], [start], [end]) for start, end in ends]
     return parts if wide is result else [narrow(each, "float16") for each in parts]
+
+
+def _apart_from_last(x: Tensor, axis: int) -> list[Tensor]:
+    """Paddle's CPU split makes a call for each row, which costs as much as a hundred classes."""
+    last = x.shape[axis] - 1
+    if last > _MOST_LABELS_TO_GATHER or not x.place.is_cpu_place() or not x.size:
+        return list(quiet.split(x, [-1, 1], axis))
+    places = (paddle.arange(*ends, device=x.place) for ends in ((0, last), (last, last + 1)))
+    return [x.gather(each, axis % x.ndim) for each in places]
 
 
 def in_dynamic_mode(call: RowCall) -> Tensor:

@@ -82,9 +82,12 @@ class CrossEntropy(OneSoftmax):
         x, target = self._softmax.logits, self._target
         if not self._options.has_soft_labels:
             classes = x.shape[-1] if x.shape[-1] >= 0 else paddle.shape(x)[-1]
-            if not paddle.in_dynamic_mode():  # A saved graph has given x another shape.
+            if paddle.in_dynamic_mode():
+                places = paddle.arange(classes, device=x.place)
+            else:  # A saved graph has given x another shape.
                 target = target.reshape(paddle.shape(self._softmax.top))
-            target = (paddle.arange(classes, dtype="int64") == target).astype(x.dtype)
+                places = paddle.arange(classes, dtype="int64")
+            target = (places == target).astype(x.dtype)
         return target * self._labels_share
 
     def _class_weights(self) -> Tensor:
