@@ -24,7 +24,7 @@ from .table import each_float, each_operator, rows
 
 
 def test_the_table_has_every_operator():
-    others = {"backend", "install", "uninstall", "xlogy_", "nextafter_"}
+    others = {"LinearLogits", "backend", "install", "uninstall", "xlogy_", "nextafter_"}
     assert set(FUNCTIONS) == set(pn.__all__) - others
 
 

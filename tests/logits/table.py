@@ -60,9 +60,9 @@ class LogitRow:
             *rows, incoming = (x[index] for x in arrays)
             value, *gradients = function(*rows) if self.reduces else function(*rows, incoming)
             scale = incoming.astype("f8") if self.reduces else 1
-            for result, found in zip(
-                results, (value, *(d * scale for d in gradients)), strict=True
-            ):
+            with np.errstate(over="ignore"):
+                gradients = [d * scale for d in gradients]
+            for result, found in zip(results, (value, *gradients), strict=True):
                 result[index] = found
         return [np.moveaxis(x, -1, axis) for x in results]
 

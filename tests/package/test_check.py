@@ -18,6 +18,7 @@ from ..support.processes import run
 
 def test_every_function_is_declared_and_has_an_oracle():
     assert set(FUNCTIONS) == {name.rstrip("_") for name in pn.__all__} - {
+        "LinearLogits",
         "backend",
         "install",
         "uninstall",

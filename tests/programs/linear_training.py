@@ -205,6 +205,8 @@ def two_threads():
 
 
 def ctrl_c_in_the_backward_pass():
+    # A shell's background job starts with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     head, logits_of = Head.exact(), LinearLogits.logits_of
     loss = loss_of(head.linear())
 

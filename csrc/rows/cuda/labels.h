@@ -105,8 +105,8 @@ class LabelThreads {
         const uint32_t flip = apart == sorted ? 2 * sorted - 1 : apart;
         each_member(size_, [&](int member) {
           PN_ROLLED
-          for (uint32_t pair = member, low; (low = pair + (pair & -apart)) < count; pair += size_) {
-            const uint32_t high = low ^ flip;
+          for (uint32_t pair = member; pair + (pair & -apart) < count; pair += size_) {
+            const uint32_t low = pair + (pair & -apart), high = low ^ flip;
             if (high >= count) continue;
             const uint64_t a = order_[low], b = order_[high];
             if (a > b) order_[low] = b, order_[high] = a;
