@@ -37,6 +37,8 @@ def sweeps(dtype, _):
         add("one top, less sure", {0: lead}, {0: lead - 4})
         add("one top, surer", {0: lead}, {0: lead + 30})
         add("only q is sure", {}, {0: lead})
+    for lead in 55, 62, 84, 90, 98:
+        add("a tie at the top", {0: lead, 1: lead}, {0: lead, 1: lead})
     for lead in 3, 5, 6, 7, 30, 66, 70, 74, 90, 130:
         add("other tops", {0: lead}, {1: lead})
     for offset in 1.5e6, 1.8e6:

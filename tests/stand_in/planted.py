@@ -130,7 +130,7 @@ FAULTS = {
     "a dropped row": (
         CROSS_ENTROPY,
         "float32",
-        lambda c: c.order == 1 and c.classes > 8192,
+        lambda c: c.order == 1 and c.classes > 8192 and c.rows > 2,
         a_tiny_entry,
     ),
     "the gradient of soft labels": (

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <iterator>
+#include <new>
 #include <numeric>
 
 #include "rows/cpu/labels.h"
@@ -65,7 +66,9 @@ class Lanes {
           if constexpr (kIsWide) {
             return of(chunk<kReads>(0, kTile));
           } else {
-            decltype(of_tiles.empty()) waiting[64];
+            using Summary = decltype(of_tiles.empty());
+            static_assert(sizeof(Summary[kMostWaiting]) <= sizeof waiting_);
+            Summary* const waiting = new (waiting_) Summary[kMostWaiting];
             int depth = 0;
             for (int64_t first = 0, tiles = 0; first < steps_; first += kTile) {
               waiting[depth++] = of(chunk<kReads>(first, kTile));
@@ -158,6 +161,7 @@ class Lanes {
 
  private:
   static constexpr int kLanes = V::kLanes, kHeld = Strip<V>::kHeld;
+  static constexpr int kMostWaiting = 64;  // one summary for each bit of a count of tiles
 
   // The lanes of one row are its team's members, and one call of `own` gives all their summaries.
   struct Members {
@@ -237,6 +241,8 @@ class Lanes {
   const int64_t steps_;
   LabelLanes<V> labels_;
   Strip<V> inputs_[kRowInputs], outputs_[PN_MAX_CALLS];
+  // The summaries that wait for a merge are too large for a thread with a small stack.
+  alignas(V) char waiting_[kIsWide ? 1 : kMostWaiting * PN_PART_LENGTH * sizeof(V)];
 };
 
 }  // namespace

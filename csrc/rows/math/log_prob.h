@@ -16,7 +16,15 @@ struct LogProb {
 
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION Softmax<T> find(Team& team) {
-    return Softmax<T>::template of<Precision::kMiddle>(team);
+    Softmax<T> s = Softmax<T>::template of<Precision::kMiddle>(team);
+    if constexpr (kIsSingle<T>) {
+      // The moment is also 0 where one class is all there is, or where all classes are equal.
+      const T other_classes = float(team.job.split.all_classes - 1);
+      const auto is_lost = all(s.kind == kRegular, magnitude(s.moment) < T(kLeastMoment), s.sum > 0,
+                               s.sum < other_classes);
+      if (team.job.with_entropy) s.kind = pick(is_lost, T(kNeedsDouble), s.kind);
+    }
+    return s;
   }
 
   template <class Team, class T>

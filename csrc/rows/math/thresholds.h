@@ -20,6 +20,10 @@ constexpr double kDeepestGap = 100;
 // finite.
 constexpr double kLargestGradient = 1e15;
 
+// The entropy's gradient is about as large as the moment about the second highest logit. It is below
+// this only if the top is tied, and it then consists of weights that may have underflowed.
+constexpr double kLeastMoment = 1e-24;
+
 // KL's terms are squares of differences, times weights. Below this, terms that matter come from
 // weights with large gaps, and so with large errors. The top class's lead does not count here.
 constexpr double kLeastDivergence = 1e-15;

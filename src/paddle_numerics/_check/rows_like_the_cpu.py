@@ -187,7 +187,9 @@ def _faults(name: str, case: _Case, dtype: str, device: str) -> Iterator[str]:
             allowed = 4 * _ulp(size, own_dtype) * (1 + (own_dtype == "float64"))
         if name == "log_softmax" and index == 0 and own_dtype == "float32":
             allowed = np.minimum(allowed, 4 * _ulp(np.maximum(np.abs(true), 1), own_dtype))
-        is_wrong = ~((np.abs(own - true) <= allowed) & np.isfinite(true) | (own == true))
+        # A truth that overflows is met by infinity.
+        is_met = own == rounded(true, own_dtype)
+        is_wrong = ~((np.abs(own - true) <= allowed) & np.isfinite(true) | is_met)
         for row, place in np.argwhere(is_wrong & ~(np.isnan(own) & np.isnan(true)))[:1]:
             yield (
                 f"a {'value' if index < values else 'derivative'} is {own[row, place]}, not "
