@@ -20,8 +20,8 @@ constexpr double kDeepestGap = 100;
 // finite.
 constexpr double kLargestGradient = 1e15;
 
-// The entropy's gradient is about as large as the moment about the second highest logit. It is below
-// this only if the top is tied, and it then consists of weights that may have underflowed.
+// The entropy's gradient is about as large as the moment about the second highest logit. It is
+// below this only if the top is tied, and it then consists of weights that may have underflowed.
 constexpr double kLeastMoment = 1e-24;
 
 // KL's terms are squares of differences, times weights. Below this, terms that matter come from
