@@ -133,6 +133,13 @@ class Strip : RowStarts<V::kLanes> {
     }
   }
 
+  // A chunk needs only one of the two, and a thread's stack may be small.
+  template <class F>
+  union Scratch {
+    V block[kHeld + 1];
+    typename F::Bits lanes[kHeld][kLanes];
+  };
+
   // Scattered elements are all collected before any is loaded, which would have to wait for them.
   __attribute__((noinline)) void gather(int64_t first, int count, Element padding) {
     with_format<V>(*tensor_, [&](auto format, const auto* data) PN_INLINED {
@@ -141,16 +148,16 @@ class Strip : RowStarts<V::kLanes> {
       const int whole = transposes ? count : contiguous_steps(first, count);
       const int64_t step = transposes ? kLanes : start_of(1) - start_of(0);
       const auto* from = data + start_of(first);
-      V block[kHeld + 1];
-      block[transposes ? count : 0] = 0;  // what the last row runs on into
-      V* const to = transposes ? block : buffer_;
+      Scratch<F> scratch;
+      scratch.block[transposes ? count : 0] = 0;  // what the last row runs on into
+      V* const to = transposes ? scratch.block : buffer_;
       for (int i = 0; i < whole; ++i, from += step) {
         step == kLanes ? prefetch_beyond(from) : __builtin_prefetch(from + 4 * kLanes);
         to[i] = widened<F>(from);
       }
-      if (transposes) to_classes(block, count, buffer_);
+      if (transposes) to_classes(scratch.block, count, buffer_);
       if (whole == count) return;
-      typename F::Bits lanes[kHeld][kLanes];
+      auto& lanes = scratch.lanes;
       std::fill_n(lanes[count - 1], kLanes, narrow<F>(Wide<F>(padding)));
       each_element(first, whole, count, kLanes,
                    [&](int i, int lane, int64_t at) { lanes[i][lane] = data[at]; });
@@ -165,15 +172,15 @@ class Strip : RowStarts<V::kLanes> {
       const int whole = transposes ? count : contiguous_steps(first, count);
       const int64_t step = transposes ? kLanes : start_of(1) - start_of(0);
       auto* to = data + start_of(first);
-      V block[kHeld + 1];
-      if (transposes) to_rows(buffer_, count, block);
-      const V* const from = transposes ? block : buffer_;
+      Scratch<F> scratch;
+      if (transposes) to_rows(buffer_, count, scratch.block);
+      const V* const from = transposes ? scratch.block : buffer_;
       for (int i = 0; i < whole; ++i, to += step) {
         step == kLanes ? prefetch_beyond(to) : __builtin_prefetch(to + 4 * kLanes);
         narrowed<F>(to, from[i]);
       }
       if (whole == count) return;
-      typename F::Bits lanes[kHeld][kLanes];
+      auto& lanes = scratch.lanes;
       for (int i = whole; i < count; ++i) narrowed<F>(lanes[i], buffer_[i]);
       each_element(first, whole, count, rows_,
                    [&](int i, int lane, int64_t at) { data[at] = lanes[i][lane]; });
