@@ -120,7 +120,7 @@ class Loop:
         if labels is not None:  # Each names its own place, unless it is ignored.
             places = paddle.arange(width, device=self._place).expand(labels.shape)
             labels = paddle.where(labels < 0, labels, places)
-        split = self._split._replace(first_class=0, all_classes=max(self._split.all_classes, width))
+        split = self._split._replace(first_class=0)
         picked = [widen(operands[0])]
         state.summarise(
             lambda: self._tiles_of(block, picked), self._call_on(operands, labels, split)
