@@ -129,7 +129,7 @@ def _results(name: str, case: _Case, arrays: list[Any], dtype: str, result_dtype
     dtypes = [dtype, result_dtype if has_soft_labels else dtype]
     operands = [tensor_of(placed(x), each) for x, each in zip(floats, dtypes, strict=False)]
     if case.is_broadcast and not has_soft_labels:  # Paddle would sum that operand's gradient.
-        operands[1:] = [q[2:3].detach() for q in operands[1:]]
+        operands[1:] = [q[:1].detach() for q in operands[1:]]
     wanted = [x for x in operands if not x.stop_gradient]
     integers = [paddle.to_tensor(x) for x in (placed(labels), np.arange(case.rows) % 4 != 2)]
     results = _called(name, case, operands, integers, result_dtype)
@@ -162,20 +162,25 @@ def _largest(x: Any) -> Any:
 def _faults(name: str, case: _Case, dtype: str, device: str) -> Iterator[str]:
     random, count = np.random.default_rng(case.classes), OPERAND_COUNTS[name]
     logits = [rounded(x, dtype) for x in _logits(case, random)[:count]]
+    if case.is_broadcast:
+        logits[1:] = [q[[2] * case.rows] for q in logits[1:]]
     if name == "cross_entropy_from_logits" and case.target == "soft":
         logits.append(random.integers(0, 4, logits[0].shape) / 64 * np.isfinite(logits[0]))
     # These are exact in every dtype, as are the soft labels.
     weights = random.integers(8, 64, (case.rows, max(case.classes, case.labels))) / 32
     arrays = [*logits, weights, _labels(case, logits[0], random)]
     paddle.set_device("cpu")
-    truths = [x for x, _ in _results(name, case, arrays, "float64", "float64")]
+    # JS's bound needs the gradients of both operands, so the truth has one more than a broadcast.
+    in_full = case._replace(is_broadcast=False)
+    truths = [x for x, _ in _results(name, in_full, arrays, "float64", "float64")]
     paddle.set_device(device)
     found = _results(
         name, case, arrays, dtype, "float32" if case.widens and dtype in HALVES else dtype
     )
 
     values = 1 + (name == "log_prob_from_logits")
-    for index, (true, (own, own_dtype)) in enumerate(zip(truths, found, strict=True)):
+    for index, (own, own_dtype) in enumerate(found):
+        true = truths[index]
         if index < values:
             allowed = _allowed(np.abs(true), own_dtype, 1)
         else:
