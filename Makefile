@@ -17,7 +17,7 @@ environment = build/venv-$(1)-$(PADDLE)
 installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
-.PHONY: test test-slow test-gpu-habits test-user-settings test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
+.PHONY: test test-slow test-exhaustive test-gpu-habits test-user-settings test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
 	lint bench bench-language-model bench-cuda bench-cuda-logits accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
 
 PYTEST = $(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
@@ -27,7 +27,10 @@ test: $(call installed,test)
 
 test-slow: $(call installed,test)
 	$(call release,pn_simulated_cuda)
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "slow and not exhaustive" $(ARGS)
+
+test-exhaustive: $(call installed,test)
+	$(PYTEST) -m exhaustive $(ARGS)
 
 # The portable values and gradients again, as a GPU computes them and inside mixed precision.
 test-gpu-habits: $(call installed,test)
@@ -41,7 +44,7 @@ test-gpu-habits: $(call installed,test)
 test-user-settings: $(call installed,test)
 	FLAGS_use_stride_kernel=0 $(PYTEST) -k "not (-ast or -sot or -static or still_a_view)" $(ARGS) \
 		tests/elementwise/test_{values,gradients,operands}.py tests/logits/test_{values,log_prob,losses,row_mask,pieces}.py
-	$(PYTEST) --cinn -m "" -k "(ast and not (float16 or float64)) or test_to_static" $(ARGS) \
+	$(PYTEST) --cinn -m "" -k "((-ast or [ast) and not (float16 or float64)) or test_to_static" $(ARGS) \
 		tests/elementwise/test_{values,gradients,known_faults}.py \
 		tests/logits/test_{values,options,log_prob,losses}.py tests/training/test_to_static.py
 

@@ -30,6 +30,11 @@ _PATHS = ("native", "portable") if sys.platform == "linux" else ("portable",)
 _HAS_GPU = paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0
 _PLACES = [(path, device) for device in ["cpu"] + ["gpu"] * _HAS_GPU for path in _PATHS]
 _QUICK_GRAPHS = [{"mode": "static"}, {"dtype": "float32", "path": "native"}]
+_RARE_GRAPHS = [
+    {"dtype": "float16"},
+    {"dtype": "float64"},
+    {"dtype": "bfloat16", "path": "portable", "mode": "sot"},
+]
 
 
 def pytest_addoption(parser):
@@ -48,7 +53,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A graph takes long to trace, so most cases with one are left to `make test-slow`."""
+    """A graph takes long to trace, so most cases with one are slow, and the rarest exhaustive."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
         case = {
@@ -58,8 +63,11 @@ def pytest_collection_modifyitems(items):
         }
         marker = item.get_closest_marker("quick_graphs")
         quick = [marker.kwargs] if marker else _QUICK_GRAPHS
-        if case["mode"] != "dynamic" and not any(each.items() <= case.items() for each in quick):
-            item.add_marker(pytest.mark.slow)
+        if case["mode"] == "dynamic" or any(each.items() <= case.items() for each in quick):
+            continue
+        item.add_marker(pytest.mark.slow)
+        if any(each.items() <= case.items() for each in _RARE_GRAPHS):
+            item.add_marker(pytest.mark.exhaustive)
 
 
 @pytest.fixture(autouse=True)

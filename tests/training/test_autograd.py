@@ -19,7 +19,9 @@ each_backend = pytest.mark.parametrize("backend", ["native", "portable"])
 
 
 @each_backend
-@pytest.mark.parametrize("seeds", [(300, 0), pytest.param((700, 300), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "seeds", [(300, 0), pytest.param((700, 300), marks=pytest.mark.exhaustive)]
+)
 def test_random_sequences_agree_with_stock_operators(backend, seeds):
     run("-m", "tests.programs.autograd_sequences", *seeds, PADDLE_NUMERICS_BACKEND=backend)
 

@@ -15,8 +15,15 @@ def test_data_parallel_and_tensors_sharded_by_rows():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize("backend", ["native", "portable"])
+@pytest.mark.parametrize(
+    ("ranks", "backend"),
+    [
+        (2, "native"),
+        (3, "native"),
+        pytest.param(2, "portable", marks=pytest.mark.exhaustive),
+        (3, "portable"),
+    ],
+)
 def test_classes_split_across_a_group(ranks, backend):
     run_ranks(ranks, "-m", "tests.programs.split_classes", PADDLE_NUMERICS_BACKEND=backend)
 
