@@ -93,9 +93,15 @@ PN_FUNCTION auto store_gradients(Team& team, State state, T depth_in_p, SlopesOf
   if (!everywhere(depth_in_p == 0))
     shrinking[0] = scale.shrinking(depth_in_p, T(0)),
     shrinking[1] = scale.shrinking(peak.depth, T(0));
+  [[maybe_unused]] const bool is_tiny[] = {!everywhere(shrinking[0].unit == 1),
+                                           !everywhere(shrinking[1].unit == 1)};
   const auto finish = [=](int side, T slope) PN_INLINED {
     // A class that is masked by a finite number has a huge slope, which must not overflow.
-    return scale.late(shrinking[side](slope * zero_where(shrinking[side].value == 0, early)));
+    const T unshrunk = slope * zero_where(shrinking[side].value == 0, early);
+    if constexpr (kIsCpuFloat<T>) {
+      if (is_tiny[side]) return shrinking[side].without_underflow(unshrunk);
+    }
+    return scale.late(shrinking[side](unshrunk));
   };
   const GradientOverride<T> unless_special(state.kind, g == 0);
   const TopOverride<T> unless_top[] = {{unless_special, peak.limit, finish(0, peak.slopes[0])},

@@ -86,8 +86,13 @@ struct Js {
   static PN_FUNCTION void add_up(Team& team, State<T>& s) {
     const Scale<T> scale(team.job);
     const auto w = shares_of<T>(team.job);
+    // A CPU is slow at products that underflow, so there the small weights of a cold row are
+    // raised.
+    constexpr ElementOf<T> kHeadroom = kIsCpuFloat<T> ? 0x1p32 : 1;
+    Comparison<T> c = s.comparison;
+    c.of_p = c.of_p * kHeadroom, c.of_q = c.of_q * kHeadroom;
     const Numbers<T, 3> totals = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
-      const Mixture<T> m(s.comparison, scale, w, scale.shrunk(in.p), scale.shrunk(in.q));
+      const Mixture<T> m(c, scale, w, scale.shrunk(in.p), scale.shrunk(in.q));
       auto is_left_out = m.is_empty;
       if constexpr (kIsSingle<T>) is_left_out = any(is_left_out, in.p > s.peak.limit);
       // In float32 no side is disjoint yet, and the compiler can then share the logarithms.
@@ -97,7 +102,7 @@ struct Js {
                            zero_where(is_left_out, m.own[0] * log(0)),
                            zero_where(is_left_out, m.own[1] * log(1))};
     });
-    const T inverse = s.comparison.inverse;
+    const T inverse = c.inverse * (1 / kHeadroom);
     s.value = totals[0] * inverse, s.sides[0].mean = totals[1] * inverse,
     s.sides[1].mean = totals[2] * inverse;
   }

@@ -6,6 +6,7 @@
 
 #include "rows/math/team.h"
 #include "scalar/log.h"
+#include "scalar/subnormal.h"
 
 namespace pn {
 namespace {
@@ -89,6 +90,11 @@ struct Shrinking {
   T value, unit;  // `unit` is a power of two, and is 1 unless the weight is tiny
 
   PN_FUNCTION T operator()(T x) const { return x * value * unit; }
+  // The same bits for a finite x, with no product that is subnormal. A CPU is slow at those.
+  PN_FUNCTION T without_underflow(T x) const {
+    const T product = x * value;
+    return pick(unit == 1, product, lowered(product * (unit * power_of_two<T>(kRaise<T>))));
+  }
 };
 
 // In float32, weights are raised by so many octaves where they must reach far below the top. What
