@@ -61,6 +61,13 @@ POLYNOMIALS = [
     ),
     Polynomial("exp2_tail", "2^z = 1 + z P(z)", exp2_tail, ("-0.5", "0.5"), (6, 12)),
     Polynomial(
+        "twice_exp2_tail",
+        "2^(z + 1) = 2 + z P(z)",
+        lambda z: 2 * exp2_tail(z),
+        ("-0.5", "0.5"),
+        (6, 0),
+    ),
+    Polynomial(
         "expm1mx_over_square", "expm1(z) - z = z^2 P(z)", exp_tail(2), ("-1.5", "1.5"), (8, 17), 2
     ),
 ]

@@ -283,6 +283,19 @@ PN_FUNCTION T exp2_tail(T z) {
                     0x1.c4a29324a1038p-36);
 }
 
+// 2^(z + 1) = 2 + z P(z), where P takes [-0.5, 0.5].
+// It adds at most 2^-26.1 to the relative error.
+template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>
+PN_FUNCTION T twice_exp2_tail(T z) {
+  return polynomial(z,
+                    0x1.62e43p+0f,
+                    0x1.ebfbep-2f,
+                    0x1.c6af6cp-4f,
+                    0x1.3b2a54p-6f,
+                    0x1.5f089p-9f,
+                    0x1.44138ap-12f);
+}
+
 // expm1(z) - z = z^2 P(z), where P takes [-1.5, 1.5].
 // It adds at most 2^-22.1 to the relative error.
 template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>

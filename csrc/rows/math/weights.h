@@ -104,6 +104,10 @@ constexpr int kLift = 100;
 template <class T>
 class Scale {
   using F = FormatOf<T>;
+  // A CPU is slow at a subnormal weight, and cold rows of half types can have many equal ones. So
+  // there a weight is half the power times a factor above 1, which is either normal or 0.
+  static constexpr bool kHalvesPower = kIsCpuFloat<T>;
+  static constexpr int kOctavesToFloor = F::kBias - kHalvesPower;
 
  public:
   PN_FUNCTION explicit Scale(const RowJob& job) {
@@ -112,17 +116,18 @@ class Scale {
     } else {
       t_ = job.for_double;
     }
-    floor_ = t_.floor;
+    floor_ = kHalvesPower ? t_.floor * (float(kOctavesToFloor) / F::kBias) : t_.floor;
     // The lowest bits of a sum with this are the exponent field of a power, which is 0 at the
     // floor.
-    rounder_ = T(1.5) * power_of_two<T>(F::kFractionBits) + T(F::kBias + (kIsSingle<T> ? 0 : 32));
+    rounder_ =
+        T(1.5) * power_of_two<T>(F::kFractionBits) + T(kOctavesToFloor + (kIsSingle<T> ? 0 : 32));
   }
 
   // In float32: a scale whose weights are a whole number of octaves higher, or lower. They become 0
   // that much later, or sooner. A GPU's rough exponential cannot do this.
   PN_FUNCTION Scale raised(T octaves) const {
     Scale scale = *this;
-    scale.floor_ = floor_ * fused(octaves, T(1.0f / F::kBias), T(1)),
+    scale.floor_ = floor_ * fused(octaves, T(1.0f / kOctavesToFloor), T(1)),
     scale.rounder_ = rounder_ + octaves;
     return scale;
   }
@@ -177,7 +182,12 @@ class Scale {
       if constexpr (!kIsSingle<T> || kPrecision >= Precision::kFull) {
         fraction = fused(lost, T(t_.octaves), fraction);
       }
-      const T result = fused(exp2_tail(fraction), fraction, T(1)) * power;
+      T result;
+      if constexpr (kHalvesPower) {
+        result = fused(twice_exp2_tail(fraction), fraction, T(2)) * power;
+      } else {
+        result = fused(exp2_tail(fraction), fraction, T(1)) * power;
+      }
       return {kIsSingle<T> ? result : result * result, result, gap};
     }
   }
@@ -217,7 +227,7 @@ struct Flushing {
                        [[maybe_unused]] T harmless)
       : scale(plain) {
     if constexpr (kIsCpuFloat<T>) {
-      const T most = larger(harmless * T(0x1p126), T(1));
+      const T most = larger(harmless * T(0x1p125), T(1));
       const auto bits = to_bits(smaller(larger(1 / larger(factor, min_normal<T>()), T(1)), most)) &
                         Float32::kExponentMask;
       undo = from_bits<T>(bits),
