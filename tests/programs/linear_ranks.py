@@ -30,7 +30,8 @@ from ..support.arrays import tensor
 paddle.set_device("cpu")
 dist.init_parallel_env()
 RANK, RANKS = dist.get_rank(), dist.get_world_size()
-GROUP = dist.new_group(list(range(RANKS)))
+# With gloo, new_group may read the addresses that a late rank gave for the default group, and hang.
+GROUP = dist.get_group(0)
 
 
 def own_columns(edges):
