@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -33,6 +34,9 @@ def start(*arguments, cwd=ROOT, python_path=None, **variables):
 def _output_of(process):
     try:
         return process.communicate(timeout=600)  # only so that a hang ends
+    except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGABRT)  # Paddle then prints the C++ stack of the hang.
+        return process.communicate(timeout=60)
     finally:
         process.kill()
 
