@@ -79,6 +79,7 @@ if(PN_CHECKS)
   file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/elementwise/cuda/*.cu csrc/rows/cuda/*.cu)
   set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
   add_library(simulation OBJECT EXCLUDE_FROM_ALL ${cuda_sources} csrc/checks/simulated_launch.cc)
+  target_compile_definitions(simulation PRIVATE PN_SIMULATES_GPU)
   add_library(pn_simulated_cuda SHARED EXCLUDE_FROM_ALL)
   target_link_libraries(pn_simulated_cuda PRIVATE simulation)
 

@@ -100,8 +100,25 @@ PN_FUNCTION To reinterpret(From from) {
     return to;
   }
 }
+
+#ifdef PN_SIMULATES_GPU
+// A GPU promises nothing about the sign and the payload of a NaN, even after fabs. They can reach a
+// result only through to_bits, so the simulation makes up new ones each time.
+template <class F>
+__attribute__((noinline)) typename F::Bits any_nan() {
+  static thread_local uint64_t state = 0;
+  state = state * 6364136223846793005 + 1442695040888963407;
+  const typename F::Bits noise = state >> (64 - 8 * sizeof(noise));
+  return F::kNaN | (noise & (state >> 31 & 1 ? F::kSign : ~F::kNaN));
+}
+#endif
+
+// Of the bits of a NaN, only those that make it a NaN can be relied on.
 template <class T>
 PN_FUNCTION BitsOf<T> to_bits(T value) {
+#ifdef PN_SIMULATES_GPU
+  if (value != value) return any_nan<FormatOf<T>>();
+#endif
   return reinterpret<BitsOf<T>>(value);
 }
 template <class T>
@@ -112,7 +129,7 @@ PN_FUNCTION T from_bits(BitsOf<T> bits) {
 // `condition ? a : b`, in a form that compilers do not turn into a branch.
 template <class Value>
 PN_FUNCTION Value pick(bool condition, Value a, Value b) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) || defined(PN_SIMULATES_GPU)
   return condition ? a : b;
 #else
   if constexpr (std::is_floating_point_v<Value>) {
@@ -214,6 +231,11 @@ PN_FUNCTION T magnitude(T value) {
 #else
   return from_bits<T>(to_bits(value) & FormatOf<T>::kMagnitude);
 #endif
+}
+// These are not the bits of `magnitude`, in which a GPU may keep the sign of a NaN.
+template <class T>
+PN_FUNCTION BitsOf<T> bits_without_sign(T value) {
+  return to_bits(value) & FormatOf<T>::kMagnitude;
 }
 template <class T>
 PN_FUNCTION T with_sign_of(T source, T size) {

@@ -121,8 +121,7 @@ PN_FUNCTION T product(T x, Pair<T> log) {
   using F = FormatOf<T>;
   if constexpr (kForHalf) return x * log.hi;
   // The sum of two numbers' bits tells the size of their product.
-  const auto tiny =
-      to_bits(magnitude(x)) + to_bits(magnitude(log.hi)) < F::kOne + 13 * F::kMinNormal;
+  const auto tiny = bits_without_sign(x) + bits_without_sign(log.hi) < F::kOne + 13 * F::kMinNormal;
   const T factor = pick(tiny, with_sign_of(x, raised(magnitude(x))), x);
   const auto is_plain =
       all(is_positive_finite(magnitude(x)), is_positive_finite(magnitude(log.hi)));
