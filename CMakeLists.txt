@@ -35,7 +35,8 @@ add_compile_options(-fno-fast-math -ffp-contract=off -fno-trapping-math -fno-mat
 add_compile_options(-Wall -Wextra $<$<BOOL:${PN_WERROR}>:-Werror>)
 include_directories(csrc)
 
-add_library(pn_kernels SHARED csrc/elementwise/cpu/driver.cc csrc/rows/cpu/driver.cc)
+add_library(pn_kernels SHARED csrc/elementwise/cpu/driver.cc csrc/rows/cpu/driver.cc
+  csrc/tiles/cpu/driver.cc)
 
 function(add_loops isa)
   add_library(loops_${isa} OBJECT csrc/elementwise/cpu/loops.cc csrc/rows/cpu/loops.cc)
@@ -71,12 +72,12 @@ endif()
 # The adapter and the CUDA kernels are compiled on first use, so their sources are installed too.
 install(TARGETS pn_kernels LIBRARY DESTINATION paddle_numerics/_kernels)
 install(FILES csrc/pn_kernels.h DESTINATION paddle_numerics/_kernels)
-install(DIRECTORY csrc/common csrc/cuda csrc/elementwise csrc/paddle csrc/rows csrc/scalar
+install(DIRECTORY csrc/common csrc/cuda csrc/elementwise csrc/paddle csrc/rows csrc/scalar csrc/tiles
   DESTINATION paddle_numerics/_kernels PATTERN cpu EXCLUDE)
 
 if(PN_CHECKS)
   # The CUDA kernels for the CPU, with their threads run one after another.
-  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/elementwise/cuda/*.cu csrc/rows/cuda/*.cu)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/*/cuda/*.cu)
   set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
   add_library(simulation OBJECT EXCLUDE_FROM_ALL ${cuda_sources} csrc/checks/simulated_launch.cc)
   target_compile_definitions(simulation PRIVATE PN_SIMULATES_GPU)

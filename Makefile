@@ -17,7 +17,7 @@ environment = build/venv-$(1)-$(PADDLE)
 installed = $(call environment,$(1))/installed
 bin = $(call environment,$(1))/bin
 
-.PHONY: test test-slow test-exhaustive test-gpu-habits test-user-settings test-peers test-wheel test-windows test-huge wheel demo demo-language-model \
+.PHONY: test test-slow test-device bench-device test-exhaustive test-amp test-user-settings test-peers test-paddleformers test-wheel test-windows test-huge wheel demo demo-language-model \
 	lint bench bench-language-model bench-cuda bench-cuda-logits accuracy sanitize aarch64 cuda cuda-check cuda-for-wheel
 
 PYTEST = $(call bin,test)/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
@@ -29,15 +29,22 @@ test-slow: $(call installed,test)
 	$(call release,pn_simulated_cuda)
 	$(PYTEST) -m "slow and not exhaustive" $(ARGS)
 
+# The plug-in device plays a GPU, with the simulated CUDA library as our kernels.
+ON_THE_DEVICE = $(call release,pn_simulated_cuda) && $(call bin,test)/python -m tests.stand_in.machines
+
+test-device: $(call installed,test)
+	$(ON_THE_DEVICE) -m pytest -q -n auto --maxprocesses 4 -m on_a_gpu $(ARGS)
+
+bench-device: $(call installed,test)
+	$(ON_THE_DEVICE) -m benchmarks.device_steps $(ARGS)
+
 test-exhaustive: $(call installed,test)
 	$(PYTEST) -m exhaustive $(ARGS)
 
-# The portable values and gradients again, as a GPU computes them and inside mixed precision.
-test-gpu-habits: $(call installed,test)
-	for level in O1 O2 OD; do \
-		$(PYTEST) --gpu-habits $$level -k "portable-cpu and not (-ast or -sot)" $(ARGS) \
-			tests/elementwise/test_{values,gradients}.py tests/logits/test_{values,log_prob,losses}.py; \
-	done
+# The portable values and gradients again, at the level of mixed precision that casts the most.
+test-amp: $(call installed,test)
+	$(PYTEST) --amp O2 -k "portable-cpu and not (-ast or -sot)" $(ARGS) \
+		tests/elementwise/test_{values,gradients}.py tests/logits/test_{values,log_prob,losses}.py
 
 # Values and gradients again: with the flag that the images for Ascend and MLU set, and under
 # to_static as a GPU runs it by default. Under that flag a slice is a copy, and never a view.
@@ -52,6 +59,9 @@ test-peers: $(call installed,bench)
 	$(call release,pn_simulated_cuda)
 	$(call bin,bench)/python -m pytest -q -m peers tests/training/test_autograd.py \
 		tests/elementwise/test_simulated_cuda.py
+
+test-paddleformers: $(call installed,paddleformers)
+	$(call bin,paddleformers)/python -m tests.programs.paddleformers_models
 
 test-huge: $(call installed,test)
 	$(call release,pn_simulated_cuda)
@@ -166,7 +176,7 @@ $(CUDA)/%.cc.o: csrc/%.cc $(CUDA_HEADERS)
 		-DPN_FIND_LOOPS=find_loops_baseline -DPN_RUN_ROWS=run_rows_baseline -c $< -o $@
 
 $(CUDA)/cuda_check: $(CUDA)/libpn_cuda.so $(patsubst %,$(CUDA)/%.cc.o,checks/cuda_check checks/kinds \
-		elementwise/cpu/driver elementwise/cpu/loops rows/cpu/driver rows/cpu/loops)
+		elementwise/cpu/driver elementwise/cpu/loops rows/cpu/driver rows/cpu/loops tiles/cpu/driver)
 	$(CUDA_COMMAND) $(filter %.o,$^) -L$(@D) -lpn_cuda -Xlinker=-rpath,$(abspath $(@D)) -o $@
 
 cuda-for-wheel:

@@ -122,18 +122,16 @@ def in_jax(name: str, operands: Tensors, labels: torch.Tensor) -> Work:
     return functools.partial(both_ways, jnp.ones_like(function(*arrays)), *arrays)
 
 
-def in_liger(name: str, operands: Tensors) -> dict[str, Work]:
+def in_liger(name: str, operands: Tensors) -> Work:
     """Its divergences take log-probabilities."""
-    if name not in ("KL", "JS") or not importlib.util.find_spec("liger_kernel"):
-        return {}
     from liger_kernel.transformers import LigerJSD, LigerKLDIVLoss
 
-    loss = LigerKLDIVLoss("sum", log_target=True) if name == "KL" else LigerJSD()
+    loss = LigerKLDIVLoss(reduction="sum", log_target=True) if name == "KL" else LigerJSD()
 
     def function(p: torch.Tensor, q: torch.Tensor) -> torch.Tensor:
         return loss(*(torch.log_softmax(x.float() / TEMPERATURE, -1) for x in (q, p)))
 
-    return {"Liger": in_torch(function, operands)}
+    return in_torch(function, operands)
 
 
 def race(library: Library, name: str, operands: Tensors, options: argparse.Namespace) -> str:
@@ -145,11 +143,19 @@ def race(library: Library, name: str, operands: Tensors, options: argparse.Names
         "copy": functools.partial(torch.empty_like(x).copy_, x),
         "ours": ours(library, name, operands, labels),
         "PyTorch": in_torch(function, operands),
-        "JAX": in_jax(name, operands, labels),
-    } | in_liger(name, operands)
+    }
+    peers = {"JAX": lambda: in_jax(name, operands, labels)}
+    if name in ("KL", "JS") and importlib.util.find_spec("liger_kernel"):
+        peers["Liger"] = lambda: in_liger(name, operands)
     if options.compiled:
         torch.compiler.reset()
-        works["compiled"] = in_torch(torch.compile(function, dynamic=False), operands)
+        peers["compiled"] = lambda: in_torch(torch.compile(function, dynamic=False), operands)
+    for peer, make in peers.items():
+        try:
+            (work := make())()
+            works[peer] = work
+        except Exception as error:  # A peer that fails leaves a blank.
+            print(f"{peer} failed: {error!r:.200}", flush=True)
     # A fast wrong kernel is no result.
     true = works["PyTorch"]()
     if true.isfinite().all():

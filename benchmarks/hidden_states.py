@@ -25,6 +25,7 @@ from .timing import Ratio
 
 ROWS, FEATURES, CLASSES = 1024, 1024, 151_936
 ROWS_OF_A_CHUNK, MOST_MIB = 256, 128
+DISTILLATION = "KL plus cross entropy"
 
 
 class Case(NamedTuple):
@@ -41,10 +42,12 @@ CASES = {
     CROSS_ENTROPY: Case(CROSS_ENTROPY, 1.4),
     "the same in bfloat16": Case(CROSS_ENTROPY, 1.4, dtype="bfloat16"),
     WITH_LABEL: Case(WITH_LABEL, 1.4),
-    "cross entropy, frozen weight": Case(CROSS_ENTROPY, 1.6, (True, False)),
+    "cross entropy, frozen weight": Case(CROSS_ENTROPY, 1.2, (True, False)),
+    "cross entropy, 4,096 classes": Case(CROSS_ENTROPY, 1.2, classes=4096),
     "cross entropy, no gradient": Case(CROSS_ENTROPY, 1.1, (False, False)),
     "cross entropy, three quarters ignored": Case(CROSS_ENTROPY, 0.45, real_share=0.25),
     "KL from a frozen teacher": Case("KL", 1.6),
+    "the same plus cross entropy": Case(DISTILLATION, 1.9),
     "JS from a frozen teacher": Case("JS", 2.2),
 }
 # The dense call would not fit into memory.
@@ -65,12 +68,13 @@ def _vocabulary() -> np.ndarray:
 def _tensors(case: Case) -> list[paddle.Tensor]:
     """The teacher's states, the student's, the weight, and the labels. The rows are peaked."""
     rng, weight = np.random.default_rng(1), _vocabulary()
-    labels = rng.integers(CLASSES, size=case.rows)
+    weight = weight[:, : case.classes]
+    labels = rng.integers(weight.shape[1], size=case.rows)
     toward_label = weight[:, labels].T * rng.uniform(1.5, 3, (case.rows, 1))
     teacher = rng.standard_normal((case.rows, FEATURES)) + toward_label
     student = teacher + rng.standard_normal(teacher.shape) / 3
     labels[np.arange(case.rows) % 32 >= 32 * case.real_share] = -100
-    whole = paddle.concat([tensor(weight, case.dtype)] * (case.classes // CLASSES), 1)
+    whole = paddle.concat([tensor(weight, case.dtype)] * max(case.classes // CLASSES, 1), 1)
     tensors = [tensor(teacher, case.dtype), tensor(student, case.dtype), whole, tensor(labels)]
     for x, is_trained in zip(tensors[1:], case.trained, strict=False):
         x.stop_gradient = not is_trained
@@ -81,8 +85,10 @@ def _ours(case: Case, tensors: list[paddle.Tensor], *, is_dense: bool) -> None:
     teacher, hidden, weight, labels = tensors
     logits = [pn.LinearLogits(teacher, weight.detach()), pn.LinearLogits(hidden, weight)]
     if is_dense:
-        logits = [logits[0].dense() if case.function in ("KL", "JS") else None, logits[1].dense()]
-    loss = FUNCTIONS[case.function](*logits, labels).sum()
+        has_teacher = case.function in ("KL", "JS", DISTILLATION)
+        logits = [logits[0].dense() if has_teacher else None, logits[1].dense()]
+    names = ["KL", CROSS_ENTROPY] if case.function == DISTILLATION else [case.function]
+    loss = sum(FUNCTIONS[name](*logits, labels).sum() for name in names)
     del logits
     if any(case.trained):
         paddle.grad(loss, [x for x in (hidden, weight) if not x.stop_gradient])
@@ -100,6 +106,8 @@ def _in_torch(case: Case, arrays: list[torch.Tensor]) -> None:
         other = (teacher @ weight.detach()).log_softmax(-1)
         if case.function == "KL":
             return (other.exp() * (other - logs)).sum()
+        if case.function == DISTILLATION:
+            return (other.exp() * (other - logs)).sum() - logs.gather(-1, labels[:, None]).sum()
         mixture = torch.logaddexp(logs, other)
         return sum((each.exp() * (each - mixture)).sum() for each in (logs, other)) / 2
 
@@ -134,13 +142,23 @@ def _row(title: str, case: Case) -> tuple[list[str], str]:
     seconds, mib = _seconds_and_mib(steps, gradients, 2 if case.aim else 1)
     blanks = [""] * (3 - len(steps))
     ratio = Ratio(title, seconds[0] / seconds[:2][-1], at_most=case.aim)
-    cells = [title, *(f"{each:.1f}" for each in seconds), *blanks]
+    cells = [title, *(f"{each:.3g}" for each in seconds), *blanks]
     cells += [
         f"**{ratio.value:.2f}**" if case.aim else "",
         *(f"{each:.0f}" for each in mib),
         *blanks,
     ]
     return cells, f"{ratio.verdict()} {Ratio(title, mib[0], at_most=MOST_MIB).verdict()}"
+
+
+def _top_k() -> Ratio:
+    _, hidden, weight, labels = _tensors(Case(CROSS_ENTROPY, trained=(False, False)))
+    steps = [
+        lambda: pn.topk_from_logits(pn.LinearLogits(hidden, weight), 64),
+        lambda: pn.log_prob_from_logits(pn.LinearLogits(hidden, weight), labels),
+    ]
+    seconds, _ = _seconds_and_mib(steps, 0, 2)
+    return Ratio("the 64 highest classes", seconds[0] / seconds[1], at_most=1.5)
 
 
 def tables() -> Callable[..., list[str]]:

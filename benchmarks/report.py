@@ -5,11 +5,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-import matplotlib
-
 from paddle_numerics._runtime import libraries
-
-matplotlib.use("Agg")
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 COLOURS = {

@@ -156,6 +156,41 @@ typedef struct {
   pn_split split;
 } pn_rows_call;
 
+// The small steps around a tile of logits, which is a matrix of `rows` and `columns`.
+enum pn_tile_step {
+  // to = from, or to += from, in any two float dtypes. If `beside` has data, it has the int64 index
+  // of each row in `from`, where a negative one stands for zeros.
+  PN_COPY,
+  PN_ADD,
+  // to = cap tanh(from / cap). If `beside` has data, it is a bias, and a class at -inf stays there.
+  PN_CAP,
+  // to = from times the slope of that step, whose result is `beside`.
+  PN_UNCAP,
+  // `beside` has `count` int64 labels for each row. `to` gets the logits of those in this tile.
+  PN_PICK,
+  // `to` and `beside` have the `count` highest logits of each row so far, and their int64 classes,
+  // as a heap. They start as -inf and the largest int64. `to` is float32, or float64 if `from` is.
+  PN_HIGHEST,
+  // `from` is one row. `to` gets `rows` int64 numbers, whose sum depends on every bit and its
+  // place.
+  PN_CHECKSUM
+};
+
+// The strides count elements. Only `from` may have a column stride other than 1.
+typedef struct {
+  void* data;
+  int dtype;
+  int64_t row_stride, column_stride;
+} pn_matrix;
+
+typedef struct {
+  int step;
+  int64_t rows, columns;
+  pn_matrix from, to, beside;
+  int64_t count, first_class;  // The second is that of the tile's first column.
+  double cap;
+} pn_tile_call;
+
 // Threads belong to the caller: `run` calls task(state, i) once for each i below count, in any
 // order and on any threads, and returns when all are done. Null means the calling thread alone.
 typedef void (*pn_task)(void* state, int64_t index);
@@ -170,6 +205,7 @@ PN_EXPORT const char* pn_cpu_isa_name(int isa);
 // Several calls share their inputs, which are then fetched from memory only once.
 PN_EXPORT const char* pn_cpu_run(const pn_call* calls, int count, int isa, pn_parallel_for run);
 PN_EXPORT const char* pn_cpu_run_rows(const pn_rows_call* call, int isa, pn_parallel_for run);
+PN_EXPORT void pn_cpu_run_tile(const pn_tile_call* call, pn_parallel_for run);
 
 // In the CUDA library. The first checks the calls, which share their inputs, and does not touch the
 // GPU. The second queues them on `stream`. Pointers are to memory of the current device, and the
@@ -178,6 +214,7 @@ PN_EXPORT const char* pn_cuda_prepare(const pn_call* calls, int count, size_t* w
 PN_EXPORT const char* pn_cuda_run(const pn_call* calls, int count, void* workspace, void* stream);
 PN_EXPORT const char* pn_cuda_prepare_rows(const pn_rows_call* call, size_t* workspace_bytes);
 PN_EXPORT const char* pn_cuda_run_rows(const pn_rows_call* call, void* workspace, void* stream);
+PN_EXPORT const char* pn_cuda_run_tile(const pn_tile_call* call, void* stream);
 
 }  // extern "C"
 

@@ -1,4 +1,3 @@
-import contextlib
 import os
 import sys
 
@@ -39,11 +38,17 @@ _RARE_GRAPHS = [
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--gpu-habits",
-        choices=["O0", "O1", "O2", "OD"],
-        help="run with a GPU's logarithms, and inside automatic mixed precision at this level",
+        "--amp", choices=["O1", "O2", "OD"], help="run inside mixed precision at this level"
     )
     parser.addoption("--cinn", action="store_true", help="run to_static with CINN's front end")
+
+
+def _is_on_a_gpu(item, case):
+    """On the plug-in device: its own tests, and the GPU's quick cases in dynamic mode."""
+    if item.get_closest_marker("device"):
+        return case["device"] != "cpu"
+    is_quick = case["mode"] == "dynamic" and not item.get_closest_marker("slow")
+    return case["device"] == "gpu" and is_quick
 
 
 def pytest_configure(config):
@@ -60,7 +65,10 @@ def pytest_collection_modifyitems(items):
             "mode": getattr(given.get("run"), "__name__", "dynamic"),
             "dtype": given.get("dtype", "float32"),
             "path": given.get("path", ["native"])[0],
+            "device": given.get("path", [None, None])[1],
         }
+        if _is_on_a_gpu(item, case):
+            item.add_marker(pytest.mark.on_a_gpu)
         marker = item.get_closest_marker("quick_graphs")
         quick = [marker.kwargs] if marker else _QUICK_GRAPHS
         if case["mode"] == "dynamic" or any(each.items() <= case.items() for each in quick):
@@ -76,16 +84,13 @@ def _start_on_the_cpu():
 
 
 @pytest.fixture(autouse=True)
-def _gpu_habits(request, monkeypatch):
-    level = request.config.getoption("gpu_habits")
-    if level and level != "O0":
+def _mixed_precision(request, monkeypatch):
+    if level := request.config.getoption("amp"):
         # Around our calls and the backward passes, but not the tests' own arithmetic.
         calls = [(pn, name) for name in FUNCTIONS] + [(paddle.Tensor, "backward")]
         for owner, name in calls:
             wrapped = gpu_habits.autocast(level)(getattr(owner, name))
             monkeypatch.setattr(owner, name, paddle.jit.not_to_static(wrapped))
-    with gpu_habits.gpu_arithmetic() if level else contextlib.nullcontext():
-        yield
 
 
 @pytest.fixture(params=_PLACES, ids="-".join)

@@ -3,6 +3,7 @@
 #include <cuda_runtime.h>
 
 #include "checks/rows.h"
+#include "checks/tiles.h"
 
 namespace pn {
 namespace {
@@ -119,6 +120,27 @@ void compare(const RowCase& c, cudaStream_t stream, bool captured) {
   c.require_close(actual, expected, "the GPU differs from the CPU");
 }
 
+void run_on_gpu(const TileCase& c, pn_tile_call call, cudaStream_t stream, bool captured) {
+  pn_matrix* const matrices[] = {&call.from, &call.to, &call.beside};
+  std::vector<std::unique_ptr<DeviceMemory>> copies;
+  for (size_t i = 0; i < c.arrays.size(); ++i) {
+    const Array& array = c.arrays[i];
+    if (!array.bytes) continue;
+    copies.push_back(std::make_unique<DeviceMemory>(array.skew + array.bytes));
+    matrices[i]->data = copies.back()->data() + array.skew;
+    require_cuda(
+        cudaMemcpyAsync(matrices[i]->data, array.data(), array.bytes, cudaMemcpyDefault, stream));
+  }
+  const auto work = [&] { require_success(pn_cuda_run_tile(&call, stream)); };
+  captured ? replay(stream, work) : work();
+  require_cuda(cudaStreamSynchronize(stream));
+  for (size_t i = 1; i < c.arrays.size(); ++i) {
+    const Array& array = c.arrays[i];
+    if (array.bytes)
+      require_cuda(cudaMemcpy(array.data(), matrices[i]->data, array.bytes, cudaMemcpyDefault));
+  }
+}
+
 }  // namespace
 }  // namespace pn
 
@@ -139,4 +161,8 @@ int main() {
   calls = for_each_row_case(generator,
                             [&](const RowCase& c) { compare(c, stream, generator.below(3) == 0); });
   printf("It agreed with the CPU in %d calls of the functions of rows.\n", calls);
+  calls = compare_tile_steps(generator, [&](const TileCase& c, const pn_tile_call& call) {
+    run_on_gpu(c, call, stream, generator.below(3) == 0);
+  });
+  printf("It gave the CPU's bits in %d steps of a tile.\n", calls);
 }

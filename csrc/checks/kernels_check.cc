@@ -4,6 +4,7 @@
 // platform must share.
 #include "checks/cases.h"
 #include "checks/rows.h"
+#include "checks/tiles.h"
 #include "elementwise/cuda/schedule.h"
 
 namespace pn {
@@ -168,6 +169,9 @@ int main() {
     if (kind.attempt) check_attempts(kind, generator);
   }
   calls += for_each_row_case(generator, [&](const RowCase& c) { check_rows(c, checksum); });
+  calls += compare_tile_steps(generator, [](const TileCase&, const pn_tile_call& call) {
+    require_success(pn_cuda_run_tile(&call, nullptr));
+  });
   fprintf(stderr, "Agreed: a plain loop, the simulated CUDA grid");
   for (int isa = 0; isa <= pn_cpu_best_isa(); ++isa) fprintf(stderr, ", %s", pn_cpu_isa_name(isa));
   fprintf(stderr, "\n");

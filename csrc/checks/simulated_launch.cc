@@ -1,12 +1,10 @@
 // Stands in for cuda/launch.cu.
-#include "cuda/launch.h"
+#include "checks/simulated_stream.h"
 
-// Backwards, so that no body can lean on an earlier thread having run.
-const char* pn::launch(const void* function, const void* arguments, int64_t threads, void*) {
+const char* pn::launch(const void* function, const void* arguments, size_t bytes, int64_t threads,
+                       void* stream) {
   if (threads < 1) return "invalid configuration argument";
   const auto run = reinterpret_cast<Simulated>(const_cast<void*>(function));
-  for (int64_t i = divide_up(threads, kThreadsPerBlock) * kThreadsPerBlock; i-- > 0;) {
-    run(arguments, i);
-  }
-  return nullptr;
+  if (!stream) return run_threads(run, arguments, threads), nullptr;
+  return static_cast<SimulatedStream*>(stream)->enqueue(run, arguments, bytes, threads), nullptr;
 }

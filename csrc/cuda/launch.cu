@@ -3,7 +3,8 @@
 
 #include "cuda/launch.h"
 
-const char* pn::launch(const void* function, const void* arguments, int64_t threads, void* stream) {
+const char* pn::launch(const void* function, const void* arguments, size_t, int64_t threads,
+                       void* stream) {
   const dim3 blocks(unsigned(divide_up(threads, kThreadsPerBlock)));
   void* pointers[] = {const_cast<void*>(arguments)};
   const cudaError_t status = cudaLaunchKernel(function, blocks, dim3(kThreadsPerBlock), pointers, 0,

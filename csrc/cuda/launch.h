@@ -15,6 +15,13 @@ struct Kernel {
 using Simulated = void (*)(const void* arguments, int64_t thread);
 
 // Queues whole blocks, with at least this many threads. Returns null, or what went wrong.
-const char* launch(const void* function, const void* arguments, int64_t threads, void* stream);
+const char* launch(const void* function, const void* arguments, size_t bytes, int64_t threads,
+                   void* stream);
+
+template <class Arguments>
+const char* launch(Kernel<Arguments> kernel, const Arguments& arguments, int64_t threads,
+                   void* stream) {
+  return launch(kernel.function, &arguments, sizeof arguments, threads, stream);
+}
 
 }  // namespace pn

@@ -4,6 +4,7 @@
 #include "paddle/direct.h"
 #include "paddle/logits.h"
 #include "paddle/released_rows.h"
+#include "paddle/tiles.h"
 
 namespace pn {
 namespace {
@@ -103,6 +104,7 @@ const bool registered = [] {
   PN_OPERATORS(PN_REGISTER)
 #undef PN_REGISTER
   Logits::register_with_paddle();
+  Tiles::register_with_paddle();
   ReleasedRows<PN_OP_log_softmax>::register_with_paddle();
   ReleasedRows<PN_OP_entropy_from_logits>::register_with_paddle();
   ReleasedRows<PN_OP_kl_from_logits>::register_with_paddle();

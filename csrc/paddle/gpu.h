@@ -19,6 +19,7 @@ struct Gpu {
   decltype(&pn_cuda_run) run;
   decltype(&pn_cuda_prepare_rows) prepare_rows;
   decltype(&pn_cuda_run_rows) run_rows;
+  decltype(&pn_cuda_run_tile) run_tile;
 };
 
 inline std::atomic<const Gpu*> connected_gpu{nullptr};
@@ -37,7 +38,14 @@ inline const phi::DeviceContext& context_of(const phi::Place& place) {
   return *phi::DeviceContextPool::Instance().Get(place);
 }
 
-inline bool is_gpu(const phi::Place& place) { return place.GetType() == phi::AllocationType::GPU; }
+// The tests define this as CUSTOM, so that a plug-in device can play the GPU.
+#ifndef PN_GPU_PLACE
+#define PN_GPU_PLACE GPU
+#endif
+
+inline bool is_gpu(const phi::Place& place) {
+  return place.GetType() == phi::AllocationType::PN_GPU_PLACE;
+}
 inline bool is_pinned(const phi::Place& place) {
   return place.GetType() == phi::AllocationType::GPUPINNED;
 }

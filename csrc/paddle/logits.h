@@ -47,7 +47,7 @@ class Logits {
  private:
   enum Input { kX, kY, kLabel, kSummary, kIncoming, kGathered };
   enum Split { kRanks, kFirstClass, kAllClasses, kRound, kStep };  // or none, for whole rows
-  enum Step { kRoundOfValue, kRoundOfGradient, kJoin, kGradient };
+  enum Step { kRoundOfValue, kRoundOfGradient, kJoin, kGradient, kUnroundedGradient };
   // The attribute starts with these, and goes on with the words of pn_request.
   enum Header { kWantsX, kWantsY, kFunction, kAxis, kResultBits, kHeaderLength };
   using Options = std::vector<int64_t>;
@@ -114,7 +114,8 @@ class Logits {
     RowLaunch launch = launch_of(context);
     const int64_t step = split_of(context)[kStep];
     const Tensor &summaries = summaries_of(context, launch), &g = context->InputAt(kIncoming);
-    if (step == kGradient) {
+    if (step >= kGradient) {
+      launch.rounds_gradients = step == kGradient;
       const bool is_second = !wanted(context)[0];
       return set_output(context, 0,
                         launch.gradients(g, {!is_second, is_second}, summaries)[is_second]);

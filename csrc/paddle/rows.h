@@ -105,6 +105,8 @@ class RowLaunch {
     result_ = request.result_shape(full_, labels_shape_, keepdim);
   }
 
+  bool rounds_gradients = true;  // Otherwise that of a half type is in float32.
+
   Tensor value(const Tensor& summaries = {}) {
     const Tensor result = add_output(0, result_, reduced_, request_.result_dtype);
     use(summaries);
@@ -119,13 +121,15 @@ class RowLaunch {
     return derivatives(1, g, wanted);
   }
 
-  // Room for what the backward pass needs; or a lone number, if that is nothing.
+  // Room for what the backward pass needs; or a lone number, if that is nothing. Python moves the
+  // summaries of split rows about, and Paddle's check for NaN leaves integers alone.
   Tensor new_summaries() const {
-    return allocate({std::max<int64_t>(summary_count(), 1)}, DataType::FLOAT64, place_);
+    return allocate({std::max<int64_t>(summary_count(), 1)},
+                    call_.split.ranks ? DataType::INT64 : DataType::FLOAT64, place_);
   }
 
   // One round of split rows: of the backward pass if there is a `g`. The parts are seen as
-  // integers, so that Paddle's check for NaN leaves them alone. Floats stand for no `gathered`.
+  // integers too. If `gathered` is not int64, nothing has been gathered.
   Tensor parts(const Tensor& summaries, const Tensor& gathered, const Tensor* g) {
     const Tensor own = zeros({row_count(), PN_PART_LENGTH}, DataType::INT64, place_);
     if (own.numel() == 0) return own;
@@ -171,6 +175,9 @@ class RowLaunch {
         (call_.split.ranks || summaries.dims() != operands_[0].dims())) {
       call_.summaries = static_cast<double*>(take(summaries).tensor.data);
       call_.split.merged = call_.summaries + row_count() * PN_SUMMARY_LENGTH;
+    } else if (call_.split.ranks && summaries.dims() == phi::DDim{row_count(), PN_SUMMARY_LENGTH}) {
+      // The gradient of a tile has no rounds, and so needs nothing that they have merged.
+      call_.summaries = static_cast<double*>(take(summaries).tensor.data);
     } else if (call_.split.ranks) {
       fail(name_, "split rows need their summaries");
     }
@@ -204,7 +211,8 @@ class RowLaunch {
     std::array<Tensor, 2> results;
     for (int i = 0; i < request_.operand_count(); ++i) {
       const DataType dtype = operands_[i].dtype();
-      const bool as_it_is = operands_[i].shape() == full_ || dtype == DataType::FLOAT64;
+      const bool as_it_is =
+          (operands_[i].shape() == full_ && rounds_gradients) || dtype == DataType::FLOAT64;
       if (wanted[i]) results[i] = add_output(i, full_, full_, as_it_is ? dtype : DataType::FLOAT32);
     }
     run(order);

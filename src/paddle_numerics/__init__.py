@@ -13,6 +13,7 @@ from ._logits.functions import (
     log_prob_from_logits,
     log_softmax,
     logsumexp,
+    topk_from_logits,
 )
 from ._logits.linear_logits import LinearLogits
 
@@ -37,6 +38,7 @@ __all__ = [
     "rel_entr",
     "signbit",
     "spacing",
+    "topk_from_logits",
     "ulp_distance",
     "uninstall",
     "xlog1py",

@@ -11,7 +11,7 @@ from . import __version__
 from ._check import report
 from ._core import backend
 from ._runtime import cache, cuda, cuda_library, gpus, libraries
-from ._runtime.self_check import Finding, is_shortage
+from ._runtime.self_check import Finding, finding_of, is_shortage
 
 
 def _other_devices() -> list[str]:
@@ -54,10 +54,14 @@ def _check_cuda(gpu: str, *, may_switch_on: bool) -> report.Outcome:
     loaded = cuda_library.library.loaded
     file = loaded.file if loaded else None
     outcome = report.run("native", gpu, file)
-    faults = [each.splitlines()[0] for each in outcome.failures if not is_shortage(each)]
+    faults = [
+        finding_of(each.splitlines()[0], has_raised=f": {report.RAISED}" in each)
+        for each in outcome.failures
+        if not is_shortage(each)
+    ]
     with contextlib.suppress(OSError):  # the cache may be read-only
         if file and faults:
-            cuda.record(gpu, file, Finding("failure", faults[0]))
+            cuda.record(gpu, file, max(faults, key=lambda each: each.kind == "failure"))
         elif file and not outcome.failures and (may_switch_on or cuda_library.is_prebuilt(file)):
             cuda.record(gpu, file, Finding("pass"))
     return outcome

@@ -23,6 +23,10 @@ class OfLogits(NamedTuple):
     parameters: tuple[str, ...]  # the logits
     labels: str | None = None  # the parameter that takes them, if there is one
     reduces: bool = True
+    takes_soft_labels: bool = False  # or else any number of labels for each row
+    takes_empty_rows: bool = False
+    half_gives_float32: bool = False
+    kernel: str | None = None  # the function whose kernel it uses, if it has none of its own
     # For split classes: how often the kernels may reduce a row, in float32 and then in float64.
     most_rounds: int = 1 + 1
     since: str = "0.2.0"
@@ -46,13 +50,22 @@ ELEMENTWISE = {
 }
 # In the order of PN_ROW_OPERATORS in csrc/pn_kernels.h, as saved models hold their places.
 OF_LOGITS = {
-    "log_softmax": OfLogits(("x",), reduces=False),
+    "log_softmax": OfLogits(("x",), reduces=False, takes_empty_rows=True),
     "entropy_from_logits": OfLogits(("x",)),
     "kl_from_logits": OfLogits(("p", "q"), most_rounds=1 + 3),
     "js_from_logits": OfLogits(("p", "q"), most_rounds=3 + 3),
-    "log_prob_from_logits": OfLogits(("x",), labels="label", since="0.3.0"),
-    "logsumexp": OfLogits(("x",), since="0.4.0"),
-    "cross_entropy_from_logits": OfLogits(("x",), labels="target", since="0.4.0"),
+    "log_prob_from_logits": OfLogits(
+        ("x",), labels="label", half_gives_float32=True, since="0.3.0"
+    ),
+    "logsumexp": OfLogits(("x",), takes_empty_rows=True, since="0.4.0"),
+    "cross_entropy_from_logits": OfLogits(
+        ("x",), labels="target", takes_soft_labels=True, half_gives_float32=True, since="0.4.0"
+    ),
+}
+ALL_OF_LOGITS = OF_LOGITS | {
+    "topk_from_logits": OfLogits(
+        ("x",), half_gives_float32=True, kernel="log_prob_from_logits", since="0.5.0"
+    )
 }
 FUNCTIONS: dict[str, Elementwise | OfLogits] = {**ELEMENTWISE, **OF_LOGITS}
 OPERAND_COUNTS = {name: len(each.parameters) for name, each in FUNCTIONS.items()}

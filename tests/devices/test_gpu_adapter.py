@@ -10,6 +10,7 @@ from ..support.processes import IMPORTS, run_code
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stand_in")]
 
+NOT_A_CPU_BUILD = "import paddle; paddle.base.core.is_compiled_with_ipu = lambda: True\n"
 START = """
 import sys, pytest
 from tests.stand_in.adapter import StandIn
@@ -28,13 +29,14 @@ def on_gpu(tmp_path_factory):
         pytest.skip("the other tests have the real thing")
     library = tmp_path_factory.mktemp("stand_in") / "gpu.so"
     adapter.compile_into(library)
-    return lambda code, connected=True: run_code(code, library, connected, imports=IMPORTS + START)
+    return lambda code, connected=True: run_code(
+        code, library, connected, imports=NOT_A_CPU_BUILD + IMPORTS + START
+    )
 
 
 def test_a_call_runs_on_the_tensors_device_and_stream_and_never_waits(on_gpu):
     on_gpu("""
     x, y = gpu.tensor(X, "gpu:1"), gpu.tensor(Y, "gpu:1")
-    pn._compat.private.IS_CPU_BUILD = False
     with pn.backend("native"):
         check(pn.xlogy(x, y), "gpu:1", X * np.log(Y))
         assert gpu.diary() == [
@@ -142,7 +144,6 @@ def test_rows_run_on_the_gpu_and_a_bad_label_is_not_waited_for(on_gpu):
     on_gpu("""
     x, label = gpu.tensor(X, "gpu:1"), gpu.tensor(np.array([[1], [7]]), "gpu:1", "int64")
     logs = X / 0.5 - np.log(np.exp(X / 0.5).sum(1, keepdims=True))
-    pn._compat.private.IS_CPU_BUILD = False
     with pn.backend("native"):
         result = pn.log_prob_from_logits(x, label, temperature=0.5)
     *allocations, launch = gpu.diary()

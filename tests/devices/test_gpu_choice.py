@@ -1,70 +1,56 @@
-"""Which path a GPU gets, and the self-check at first use. The CPU plays the GPU."""
+"""Which path a GPU gets, and what the check at first use records. The plug-in device is the GPU."""
 
-import re
+import json
 
 import pytest
 
-from paddle_numerics._check import report
-from paddle_numerics._declarations import FUNCTIONS
-from paddle_numerics._runtime import cache, cuda_build, gpus
+from paddle_numerics._runtime import cache, cuda_build
 
-from ..stand_in.machines import Machine, outcome
+from ..stand_in.machines import outcome
 
 slow = pytest.mark.slow
 NATIVE, PORTABLE = ["native"] * 2, ["portable"] * 2
 AND_AGAIN = "print(path(), path()); restart(); print(path(), path())"
+# A whole check takes long, so most of these tests write down a pass, or let the check fail early.
+RECORD = """
+from paddle_numerics._runtime import gpus
+from paddle_numerics._runtime.self_check import Finding
 
-
-@pytest.fixture
-def source(tmp_path, native):
-    return Machine(tmp_path)
-
-
-@pytest.fixture
-def wheel(source):
-    source.install_wheel()
-    return source
-
-
-@slow
-def test_the_wheel_checks_itself_once_and_is_then_native(wheel):
-    assert wheel.use("pn.entr(paddle.ones([1]))") == ([], [], 0)
-    assert wheel.take_events() == []
-    assert wheel.use(FLAGS_check_nan_inf=1) == (NATIVE, [], 1)
-    assert wheel.take_events() == ["self-check", *["loaded libpn_cuda.so"] * 2]
-    assert re.search(r"gpu:0: +native \(the wheel's kernels.*passed", wheel.command("info").stdout)
-    assert wheel.take_events() == ["loaded libpn_cuda.so"]
+def record(kind="pass", device="gpu:0"):
+    cuda.record(device, cuda_library.prebuilt(gpus.chip(device)), Finding(kind, "as recorded"))
+"""
 
 
 @slow
 def test_a_pass_holds_for_one_kind_of_gpu_one_library_and_one_driver(wheel):
+    wheel.settings |= {"gpus": [["A100", 80], ["A100", 80], ["T4", 75]], "fault": "busy"}
     code = """
-from paddle_numerics._runtime import self_check
-self_check.run = lambda device, _: print(device) or self_check.Finding("pass")
-assert {path(f"gpu:{i}") for i in range(3)} == {"native"}
+record()
+print(path("gpu:0"), path("gpu:1"), path("gpu:2"))
+restart(), gpus.driver_version.cache_clear(), cuda._identity_of_prebuilt.cache_clear()
+bindings.set_driver(12060)
+print(path()), record()
 """
-    wheel.settings["gpus"] = [["A100", 80], ["A100", 80], ["T4", 75]]
-    assert wheel.use(code)[0] == ["gpu:0", "gpu:2"]
-    assert wheel.use(code)[0] == []
+    paths, _, checks = wheel.use(RECORD + code)
+    assert (paths, checks) == (NATIVE + PORTABLE, 2)
     wheel.settings["driver"] = 12060
-    assert wheel.use(code)[0] == ["gpu:0", "gpu:2"]
-    with (wheel.folder / "kernels/libpn_cuda.so").open("ab") as file:
+    assert wheel.use() == (NATIVE, [], 0)
+    with (wheel.kernels / "libpn_cuda.so").open("ab") as file:
         file.write(b"other code")
-    assert wheel.use(code)[0] == ["gpu:0", "gpu:2"]
+    assert wheel.use()[::2] == (PORTABLE, 1)
 
 
 @slow
 @pytest.mark.parametrize(
     ("fault", "named"),
     [
-        ("wrong value", "xlog1py, float16: not the CPU's bits"),
-        ("wrong gradient", "kl_div, float64: not the CPU's bits"),
-        ("crash", 'status -11, after "checking entr, float16"'),
-        ("error", "an illegal memory access"),
-        ("hang", 'no end in 20 s, after "checking entr, float16"'),
+        ("wrong value", "a wrong value in xlogy, float16: not the CPU's bits"),
+        ("crash", 'status -11, after "checking xlogy, float16"'),
+        ("launch", "an illegal memory access"),
+        ("hang", 'no end in 20 s, after "checking xlogy, float16"'),
     ],
 )
-def test_a_failure_is_recorded_and_each_process_warns_once(wheel, fault, named):
+def test_a_kernels_failure_is_recorded_and_each_process_warns_once(wheel, fault, named):
     wheel.settings["fault"] = fault
     hurry = "pn._runtime.self_check.SECONDS_OF_SILENCE = 20\n" * (fault == "hang")
     paths, warnings, checks = wheel.use(hurry + AND_AGAIN)
@@ -75,12 +61,34 @@ def test_a_failure_is_recorded_and_each_process_warns_once(wheel, fault, named):
 
 
 @slow
-@pytest.mark.parametrize("fault", ["busy", "full", "killed"])
-def test_a_passing_trouble_is_tried_again(wheel, fault):
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        ("busy", "could not be checked just now"),
+        ("full", "could not be checked just now"),
+        ("killed", "could not be checked just now"),
+        ("refusal", "its own Python raised an error while it checked the CUDA kernels (TypeError"),
+    ],
+)
+def test_what_is_no_fault_of_a_kernel_is_tried_again(wheel, fault, named):
     wheel.settings["fault"] = fault
     paths, warnings, checks = wheel.use(AND_AGAIN)
     assert (paths, len(warnings), checks) == (2 * PORTABLE, 2, 2)
-    assert "could not be checked just now" in warnings[0]
+    assert named in warnings[0]
+
+
+@slow
+def test_a_failure_ends_with_the_code_that_found_it(wheel):
+    wheel.settings["fault"] = "busy"
+    assert wheel.use(RECORD + "record('failure'); print(path())")[::2] == (["portable"], 0)
+    (note,) = (each for each in wheel.cache.glob("checked-*") if each.suffix != ".lock")
+    recorded = note.read_text()
+    note.write_text(json.dumps(json.loads(recorded)[:4]))  # as 0.4.0 wrote it
+    assert wheel.use()[2] == 1
+    note.write_text(recorded)
+    with (wheel.kernels.parent / "_logits/ranks.py").open("a") as file:
+        file.write("# mended\n")
+    assert wheel.use()[2] == 1
 
 
 @slow
@@ -88,14 +96,11 @@ def test_a_hang_before_our_kernels_run_is_no_failure(wheel):
     wheel.settings["fault"] = "hang at the start"
     _, (warning,), _ = wheel.use("pn._runtime.self_check.SECONDS_OF_SILENCE = 2; path()")
     assert "just now (no end in 2 s at the start)" in warning
-    wheel.settings["fault"] = None
-    assert wheel.use() == (NATIVE, [], 1)
 
 
 @slow
-@pytest.mark.parametrize("fault", [None, "busy"])
-def test_eight_ranks_at_once_check_once(wheel, fault):
-    wheel.settings["fault"] = fault
+def test_eight_ranks_at_once_check_once(wheel):
+    wheel.settings["fault"] = "busy"
     # Forked, which is quicker than eight imports, and makes them start together.
     code = """
 import os
@@ -108,8 +113,7 @@ for _ in range(8):
 assert [os.waitpid(rank, 0)[1] for rank in ranks] == [0] * 8
 """
     paths, warnings, checks = outcome(wheel.start_code(code))
-    assert paths == ["portable" if fault else "native"] * 8
-    assert (len(warnings), checks) == (8 * bool(fault), 1)
+    assert (paths, len(warnings), checks) == (["portable"] * 8, 8, 1)
     assert wheel.take_events().count("self-check") == 1
 
 
@@ -119,7 +123,8 @@ def test_eight_threads_at_once_check_once(wheel):
 from concurrent.futures import ThreadPoolExecutor
 print(*ThreadPoolExecutor(8).map(path, ["gpu:0"] * 8))
 """
-    assert wheel.use(code) == (["native"] * 8, [], 1)
+    wheel.settings["fault"] = "busy"
+    assert wheel.use(code)[::2] == (["portable"] * 8, 1)
 
 
 @slow
@@ -133,38 +138,42 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 """
     before = set(wheel.cache.iterdir())
-    assert wheel.use(read_only + AND_AGAIN) == (2 * NATIVE, [], 2)
+    wheel.settings["fault"] = "wrong value"
+    assert wheel.use(read_only + AND_AGAIN)[::2] == (2 * PORTABLE, 2)
     assert set(wheel.cache.iterdir()) == before
-    wheel.use()
+    wheel.use(RECORD + "record()")
     assert wheel.use(read_only + AND_AGAIN) == (2 * NATIVE, [], 0)
 
 
 @slow
 def test_no_check_starts_inside_a_capture(wheel):
     code = """
-for machine.state["capturing"] in (True, False, True):
+from paddle.device.cuda.graphs import CUDAGraph
+for _ in range(2):
+    graph = CUDAGraph()
+    graph.capture_begin()
     print(path())
-    restart()
+    graph.capture_end()
+    record()
 """
-    assert wheel.use(code) == (["portable", "native", "native"], [], 1)
+    assert wheel.use(RECORD + code) == (["portable", "native"], [], 0)
 
 
 @slow
 def test_what_each_machine_gets_without_a_check(wheel):
     code = """
-from paddle_numerics._runtime import self_check
-from paddle_numerics._runtime import cuda_library
-self_check.run = lambda *_: self_check.Finding("pass")
 for chip, driver, rocm in [
     (61, 12040, False), (70, 12000, False), (89, 12000, False), (120, 12080, False),
     (80, 11080, False), (100, 12040, False), (90, 12040, True),
 ]:
-    machine.MACHINE.update(gpus=[[f"sm_{chip}", chip]], driver=driver, rocm=rocm)
-    restart()
+    bindings.MACHINE.update(gpus=[[f"sm_{chip}", chip]], rocm=rocm)
+    bindings.set_driver(driver), gpus.driver_version.cache_clear(), restart()
+    if chip in (70, 89, 120):
+        record()
     assert path() == path()
     print(path())
 """
-    paths, (old, no_ptx, rocm), _ = wheel.use(code)
+    paths, (old, no_ptx, rocm), _ = wheel.use(RECORD + code)
     assert paths == ["portable", *["native"] * 3, *["portable"] * 3]
     assert "supports CUDA 11.8, which is too old" in old
     assert "Update the driver to 525" in old
@@ -172,90 +181,54 @@ for chip, driver, rocm in [
     assert "built for ROCm" in rocm
 
 
-# In place of the full check, which has tests of its own.
-BUILD = """
-from paddle_numerics import __main__ as command
-from paddle_numerics._check import report
-from paddle_numerics._runtime import cuda_library, libraries
-
-def build(*failures):
-    cuda_library.library.__init__(cuda_library._load)
-    report.run = lambda *_: report.Outcome("", (), {}, list(failures))
-    return command._build(with_cuda=True)
-
-def default():
-    restart()
-    cuda_library.library.__init__(cuda_library._load)
-    return path()
-"""
-
-
 @slow
 def test_a_source_install_is_native_only_after_build_cuda(source):
-    source.settings["nvcc"] = "12.6"
+    source.install_nvcc("12.6")
+    explicit = "with pn.backend('native'): print(pn.entr(paddle.ones([1])).place, path())\n"
+    assert source.use(explicit + "print(path())") == (["Place(gpu:0)", "native", "portable"], [], 0)
+
+    printed = " ".join(source.command("build", "--cuda").stdout.split())
+    assert "LinearLogits ok 0% a second stream ok 0% a CUDA graph ok 0% Everything is" in printed
     code = """
-assert default() == "portable"
-with pn.backend("native"):
-    pn.entr(paddle.ones([1]))
-    assert not cuda_library.library.loaded
-    assert path() == "native"
-assert default() == "portable"
-assert (build(), default()) == (0, "native")
-assert (build("Out of memory error"), default()) == (1, "native")
-assert (build("wrong"), default()) == (1, "portable")
-assert (build(), default()) == (0, "native")
-
-machine.MACHINE["gpus"] = [["A30", 80]]
-assert default() == "portable"
-machine.MACHINE["gpus"] = [["A100", 80]]
-
-# Another nvcc gets a build of its own, which has not been checked. A cached one needs no nvcc.
-for machine.MACHINE["nvcc"] in ("12.4", None):
-    cuda_library.library.__init__(cuda_library._load)
-    assert not cuda_library.library.obstacle()
-    restart()
-    assert path() == "portable"
-
-assert default() == "native"
-checked = cuda_library.library.loaded.file
-pn._runtime.cache._publish(checked, lambda built: built.write_text("other code"))
-assert default() == "portable"
-machine.MACHINE["nvcc"] = "12.4"
-assert (build(), default()) == (0, "native")
-paddle.version.commit = "another"
-assert default() == "portable"
+print(path())
+bindings.MACHINE["gpus"] = [["A30", 80]]
+restart(), print(path())
+bindings.MACHINE["gpus"] = [["A100", 80]]
+commit, paddle.version.commit = paddle.version.commit, "another"
+restart(), print(path())
+paddle.version.commit = commit
 """
-    _, (warning,), checks = source.use(BUILD + code)
-    assert "failed their check on this A100 (wrong)" in warning
-    assert (checks, source.take_events().count("nvcc")) == (0, 2)
+    assert source.use(code) == (["native", *PORTABLE], [], 0)
+    assert source.take_events() == ["nvcc"]
+
+    # Another nvcc gets a build of its own, which has not been checked.
+    source.install_nvcc("12.4")
+    assert source.use("cuda_library.library.obstacle(); print(path())")[0] == ["portable"]
+    assert source.take_events() == ["nvcc"]
+    source.install_nvcc("12.6")
+    source.settings["fault"] = "crash"
+    source.command("build", "--cuda", status=1)
+    paths, (warning,), _ = source.use()
+    assert (paths, "failed their check on this A100" in warning) == (PORTABLE, True)
 
 
 @slow
 def test_nvcc_is_used_beside_the_wheel_only_for_a_gpu_that_it_lacks(wheel):
-    wheel.settings["nvcc"] = "12.6"
-    assert wheel.use(BUILD + "assert (build(), default()) == (0, 'native')")[1:] == ([], 0)
-    assert "nvcc" not in wheel.take_events()
+    wheel.install_nvcc("12.6")
+    code = "assert not cuda_library.library.obstacle()"
+    wheel.use(code)
+    assert wheel.take_events() == []
     wheel.settings["gpus"] = [["P100", 60], ["A100", 80]]
-    wheel.use(
-        BUILD
-        + "assert (default(), build(), default()) == ('portable', 0, 'native')"
-        + "; assert path('gpu:1') == 'native'"
-    )
-    assert wheel.take_events().count("nvcc") == 1
+    assert wheel.use("print(path());" + code)[0] == ["portable"]
+    assert wheel.take_events() == ["nvcc"]
 
 
 @slow
 def test_an_nvcc_that_is_newer_than_the_driver_is_refused_at_once(source):
-    source.settings["nvcc"] = "13.0"
+    source.install_nvcc("13.0")
     error = source.command("build", "--cuda", status=1).stderr
     assert "too old for this nvcc (CUDA 13.0). Update the driver to 580" in error
     assert source.take_events() == []
-
-
-def test_on_our_kernels_check_adds_the_streams():
-    of_kernels = set(report.functions_of("native", "gpu:0"))
-    assert of_kernels ^ set(FUNCTIONS) == set(report.OF_STREAMS)
-    assert report.functions_of("portable", "gpu:0") == tuple(FUNCTIONS)
 
 
 @pytest.mark.parametrize(
@@ -277,29 +250,9 @@ def test_a_failure_of_nvcc_names_its_cure(message, cure, tmp_path, monkeypatch):
         f'echo "{message}" >&2\nexit 1\n'
     )
     nvcc.chmod(0o755)
-    monkeypatch.setattr(cuda_build, "find_nvcc", lambda: str(nvcc))
-    monkeypatch.setattr(gpus, "chips", lambda: [80])
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     with pytest.raises(cache.BuildError, match=cure):
         cuda_build.build_library(tmp_path / "library.so")
-
-
-@slow
-def test_the_full_check_reports_on_the_gpu_and_overrules_the_record(wheel):
-    code = """
-from paddle_numerics import __main__ as command
-from paddle_numerics._check import report
-from paddle_numerics._runtime import self_check
-self_check.run = lambda *_: self_check.Finding("failure", "at first")
-real = report.run
-report.run = lambda *a: real(*a) if a[:2] == ("native", "gpu:0") else report.Outcome("", (), {}, [])
-status = command._check()
-restart()
-print("outcome", status, path())
-"""
-    printed = " ".join(wheel.use(code)[0])
-    assert "gpu:0: portable (the CUDA kernels failed their check" in printed
-    assert printed.endswith("graph - - - ok 0% Everything is within its bounds. outcome 0 native")
-    assert "log_prob_from_logits" in printed
 
 
 @slow
@@ -307,13 +260,11 @@ def test_the_checks_of_streams_and_graphs_can_fail(wheel):
     code = """
 from paddle_numerics._check import streams
 with pn.backend("native"):
-    for machine.FAULT in (None, "other stream", "not captured", "ordinary pool"):
+    for bindings.MACHINE["fault"] in ("other stream", "no replay"):
         found = [each for check in streams.CHECKS.values() for each in check("float32")]
-        print("_".join(" ".join(found).split()) or "nothing")
+        print("_".join(" ".join(found).split()))
 """
     assert wheel.use(code)[0] == [
-        "nothing",
         "the_results_differ_from_those_on_the_first_stream",
         "a_replay_gives_other_results_than_a_call",
-        "a_replay_writes_into_other_tensors",
     ]

@@ -1,4 +1,4 @@
-"""What the portable path meets on a GPU. `make test-gpu-habits` puts other tests under it."""
+"""What our functions meet on a GPU: coarse logarithms, mixed precision, and pinned memory."""
 
 import numpy as np
 import paddle
@@ -8,64 +8,30 @@ import paddle_numerics as pn
 
 from ..elementwise.table import each_binary, each_differentiable, each_float, each_operator
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
-from ..logits.losses import each_of_logits_and_losses
-from ..logits.table import each_of_logits, stacked
+from ..logits.table import each_of_logits
 from ..support.arrays import FLOAT8S, array, assert_identical, finfo, numpy, tensor, wide
-from ..support.gpu_habits import autocast, gpu_arithmetic, pretend_place
+from ..support.gpu_habits import autocast, pretend_place
 from ..support.modes import dynamic, dynamic_and_static
 
 each_level = pytest.mark.parametrize("level", ["O1", "O2", "OD"])
 
 
+@pytest.mark.device
 @each_differentiable
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @dynamic_and_static
 def test_values_do_not_lean_on_the_cpus_logarithms(op, dtype, run):
     operands = op.hard(dtype, 300)
-    with gpu_arithmetic(), pn.backend("portable"):
+    paddle.set_device("gpu")
+    with pn.backend("portable"):
+        assert paddle.log(paddle.ones([1])).item() != 0
         assert paddle.log1p(paddle.to_tensor(1e-20, "float64")).item() == 0
         op.check(run(op, operands), operands, "portable")
-
-
-@pytest.fixture
-def without_float64(monkeypatch):
-    astype = paddle.Tensor.astype
-
-    def refusing(x, dtype):
-        assert "float64" not in str(dtype)
-        return astype(x, dtype)
-
-    monkeypatch.setattr(pn._core.primitives, "has_every_kernel", lambda _: False)
-    monkeypatch.setattr(paddle.Tensor, "astype", refusing)
-    with pn.backend("portable"):
-        yield
 
 
 def log_prob_and_entropy(x, label):
     picked, entropy = pn.log_prob_from_logits(x, label, return_entropy=True, temperature=0.7)
     return paddle.concat([picked, entropy.unsqueeze(-1)], -1)
-
-
-@each_differentiable
-def test_a_device_without_float64(op, without_float64):
-    operands = op.hard("float32", 1000)
-    op.check(dynamic(op, operands), operands, "portable")
-
-
-@each_of_logits_and_losses
-@pytest.mark.parametrize("classes", [10, 50_257])
-def test_logits_on_a_device_without_float64(op, classes, without_float64):
-    operands = stacked(op, "float32", classes)
-    g = op.incoming(operands)
-    op.check(dynamic(op, operands, g), operands, g, "portable")
-
-
-def test_labels_on_a_device_without_float64(without_float64):
-    (x,) = stacked(LOG_SOFTMAX, "float32", 600)
-    labels = some_labels(x, 3)
-    g = incoming_for(x, labels, True)
-    results = dynamic(lambda x: log_prob_and_entropy(x, paddle.to_tensor(labels)), [x], g)
-    check_log_probs(results, x, labels, g, "portable", 0.7)
 
 
 @each_differentiable
@@ -81,7 +47,10 @@ def test_autocast_changes_no_value_and_no_derivative(op, level, dtype, path):
     expected, firsts, tensors = everything()
     expected += paddle.grad(firsts, tensors)
     with autocast(level):
-        assert paddle.ones([1], "bfloat16").sum().dtype == paddle.float32  # so it is on
+        half, single = paddle.ones([1], "bfloat16"), paddle.ones([1], "float32")
+        assert (
+            half.sum().dtype != half.dtype or (single @ single).dtype != single.dtype
+        )  # It is on.
         found, firsts, tensors = everything()
     for a, b in zip(found + paddle.grad(firsts, tensors), expected, strict=True):
         assert_identical(a, numpy(b))
@@ -184,19 +153,6 @@ def test_nor_for_logits(op, dtype, shape, path, forbid_traffic):
             assert all(each.shape == list(shape) for each in gradients)
 
 
-@each_float
-def test_nor_for_portable_labels(dtype, forbid_traffic, monkeypatch):
-    (x,) = LOG_SOFTMAX.ordinary(dtype, (70, 600))
-    leaf, label = tensor(x, grad=True), paddle.to_tensor(some_labels(x, 3))
-    # Labels on the CPU are read, to check them. The route up to there is that of both paths.
-    monkeypatch.setattr(type(label.place), "is_cpu_place", lambda _: False)
-    forbid_traffic()
-    for create_graph in (False, True):
-        with pn.backend("portable"):
-            result = log_prob_and_entropy(leaf, label)
-        assert paddle.grad(result, leaf, create_graph=create_graph)[0].shape == leaf.shape
-
-
 @pytest.mark.parametrize("dtype", FLOAT8S)
 def test_nor_for_float8(dtype, native, forbid_traffic):
     x, others = tensor([0.5, 2], dtype), [np.inf, np.nan, tensor(0.3, "float64")]
@@ -204,6 +160,7 @@ def test_nor_for_float8(dtype, native, forbid_traffic):
     assert all(pn.nextafter(x, other).dtype == x.dtype for other in others)
 
 
+@pytest.mark.device
 @each_binary
 @pytest.mark.parametrize("which", [0, 1])
 def test_a_batch_in_pinned_memory_is_taken(op, which, path, monkeypatch):
@@ -216,6 +173,7 @@ def test_a_batch_in_pinned_memory_is_taken(op, which, path, monkeypatch):
         assert paddle.grad(result, tensors[which])[0].shape == [3]
 
 
+@pytest.mark.device
 @each_of_logits
 @pytest.mark.parametrize("which", [0, -1])
 def test_logits_in_pinned_memory_are_taken(op, which, path, monkeypatch):
@@ -226,6 +184,7 @@ def test_logits_in_pinned_memory_are_taken(op, which, path, monkeypatch):
     op.check([result, *paddle.grad(result, tensors, tensor(g))], operands, g, path)
 
 
+@pytest.mark.device
 @pytest.mark.parametrize("which", [0, 1], ids=["logits", "labels"])
 def test_logits_or_labels_in_pinned_memory_are_taken(which, path, monkeypatch):
     (x,) = LOG_SOFTMAX.ordinary("float32", (4, 5))

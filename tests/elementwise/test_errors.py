@@ -7,7 +7,6 @@ import pytest
 import paddle_numerics as pn
 
 from ..support.arrays import FLOAT8S, INTEGERS, array, assert_identical, tensor
-from ..support.gpu_habits import pretend_place
 from ..support.modes import dynamic_and_static, static
 from .table import each_binary, each_operator
 
@@ -114,13 +113,10 @@ def test_shapes_that_turn_out_not_to_broadcast(op, run, path):
         run(op, [np.ones((2, 3), "f4"), np.ones(4, "f4")])
 
 
+@pytest.mark.device
 @each_binary
-def test_operands_on_two_devices(op, monkeypatch):
-    x, y = paddle.ones([1]), paddle.ones([1])
-    if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count():
-        y = y.cuda()
-    else:
-        pretend_place(monkeypatch, y, "Place(gpu:0)")
+def test_operands_on_two_devices(op):
+    x, y = paddle.ones([1]), paddle.ones([1], device="gpu")
     with pytest.raises(ValueError, match=r"'x' is on Place\(cpu\) and '\w+' is on Place\(gpu:0\)"):
         op(x, y)
 

@@ -25,6 +25,7 @@ from .table import each_float, each_operator, rows
 
 def test_the_table_has_every_operator():
     others = {"LinearLogits", "backend", "install", "uninstall", "xlogy_", "nextafter_"}
+    others |= {"topk_from_logits"}  # which has no operator of its own
     assert set(FUNCTIONS) == set(pn.__all__) - others
 
 

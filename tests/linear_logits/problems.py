@@ -6,11 +6,12 @@ from collections.abc import Callable
 from unittest import mock
 
 import numpy as np
+import paddle
 import pytest
 from scipy import special
 
 import paddle_numerics as pn
-from paddle_numerics._logits.tiles import loop
+from paddle_numerics._logits.tiles import plan
 
 from ..support.arrays import array, finfo, numpy, tensor
 
@@ -21,10 +22,25 @@ TEMPERATURE = 0.7
 
 
 @contextlib.contextmanager
-def small_tiles(rows=BLOCK, classes=TILE):
-    sizes = loop.Sizes(rows, rows * classes)
-    with mock.patch.multiple(loop, ON_A_CPU=sizes, ON_A_GPU=sizes):
+def small_tiles(rows=BLOCK, classes=TILE, kept=0):
+    """With `kept` bytes, tiles may be kept. Without, each pass makes them again."""
+    limits = plan.Limits(rows, classes, 1 << 40, kept, 2)
+    with mock.patch.multiple(plan, ON_A_CPU=limits, ON_A_GPU=limits):
         yield
+
+
+@contextlib.contextmanager
+def noting_products():
+    """Lists the shape of each product, and lets Paddle make it."""
+    shapes, matmul = [], paddle.matmul
+
+    def noting(*arguments, **keywords):
+        product = matmul(*arguments, **keywords)
+        shapes.append(tuple(product.shape))
+        return product
+
+    with mock.patch.object(paddle, "matmul", noting):
+        yield shapes
 
 
 @dataclasses.dataclass
@@ -67,7 +83,7 @@ class Head:
 
     def gradients(self, of_logits):
         """Each with the sum of the sizes of its terms, to which its error is relative."""
-        x = self._uncapped()
+        x = np.nan_to_num(self._uncapped(), neginf=-np.inf)
         extra = of_logits.ndim - x.ndim
         broadcast = [i for i in range(of_logits.ndim) if i < extra or x.shape[i - extra] == 1]
         slope = np.where(x == -np.inf, 1, np.cosh(x / self.softcap) ** -2) if self.softcap else 1

@@ -10,12 +10,24 @@ from ..support.arrays import numpy
 from ..support.modes import ast, sot, static
 from ..support.processes import run, run_ranks
 from .problems import CLASSES, KL, ROWS, TEMPERATURE, Head, assert_close
-from .test_values import products  # noqa: F401
 
 
 @pytest.mark.parametrize("backend", ["native", "portable"])
 def test_sequences_of_autograd(backend):
     run("-m", "tests.programs.linear_training", PADDLE_NUMERICS_BACKEND=backend)
+
+
+@pytest.mark.parametrize(
+    ("backend", "seeds"),
+    [
+        ("native", (0, 300)),
+        pytest.param("portable", (300, 400), marks=pytest.mark.slow),
+        pytest.param("native", (400, 3000), marks=pytest.mark.exhaustive),
+    ],
+    ids=str,
+)
+def test_random_programs_agree_with_matmul(backend, seeds):
+    run("-m", "tests.programs.random_training", *seeds, PADDLE_NUMERICS_BACKEND=backend)
 
 
 @pytest.mark.slow
@@ -32,7 +44,7 @@ def test_the_memory_does_not_grow_with_the_classes_or_the_rows(stride_kernels):
 
 @pytest.mark.quick_graphs(path="native")
 @pytest.mark.parametrize("run", [static, ast, sot])
-def test_graphs(path, products, run):  # noqa: F811
+def test_graphs(path, products, run):
     """The default to_static leaves its graph and makes tiles. The others make the logits whole."""
     head = Head.exact(bias=False, softcap=3.0, num_classes=CLASSES - 1)
 
@@ -62,3 +74,11 @@ def test_an_object_from_outside_a_graph(full_graph):
     x = head.logits()
     assert_close(found, np.log(np.exp(x).sum(-1)) + x.mean(-1))
     assert numpy(found).shape == (ROWS,)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("backend", ["native", "portable"])
+def test_the_same_programs_on_a_gpu(backend):
+    run("-m", "tests.programs.linear_training", PADDLE_NUMERICS_BACKEND=backend)
+    run("-m", "tests.programs.random_training", 0, 100, PADDLE_NUMERICS_BACKEND=backend)
+    run_ranks(2, "-m", "tests.programs.linear_ranks", PADDLE_NUMERICS_BACKEND=backend)

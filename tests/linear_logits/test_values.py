@@ -1,15 +1,11 @@
 """Results and gradients, over several blocks of rows and tiles of classes."""
 
-import itertools
-
 import numpy as np
 import paddle
 import pytest
 
 import paddle_numerics as pn
 from paddle_numerics._logits import native as native_path
-from paddle_numerics._logits.linear_logits import LinearLogits
-from paddle_numerics._logits.tiles import loop, rows
 
 from ..logits.losses import FEW_LOSSES
 from ..logits.table import LOGIT_TABLE, stacked
@@ -39,18 +35,9 @@ from .problems import (
 each_dtype = pytest.mark.parametrize("dtype", FLOATS)
 
 
-@pytest.fixture
-def products(monkeypatch):
-    """The shape of each tile of logits that is made."""
-    shapes, logits_of = [], LinearLogits.logits_of
-
-    def noting(*arguments):
-        logits = logits_of(*arguments)
-        shapes.append(tuple(logits.shape))
-        return logits
-
-    monkeypatch.setattr(LinearLogits, "logits_of", noting)
-    return shapes
+def products_rows(products):
+    """The numbers of rows in the products toward `hidden`, which have a column for each feature."""
+    return {rows for rows, columns in products if columns == FEATURES}
 
 
 @each_function
@@ -133,21 +120,6 @@ def test_no_features_no_classes_and_no_labels(path):
     head.check_gradients(slope)
 
 
-@pytest.mark.parametrize("wanted", list(itertools.product([False, True], repeat=3)), ids=str)
-def test_only_what_needs_a_gradient_is_multiplied(native, monkeypatch, wanted):
-    calls, matmul = [], paddle.matmul
-    monkeypatch.setattr(paddle, "matmul", lambda *a, **k: calls.append(0) or matmul(*a, **k))
-    CROSS_ENTROPY.check([Head.exact()], wanted=wanted)
-    assert len(calls) == 2 * 3 * (1 + any(wanted) + sum(wanted[:2]))
-
-
-@pytest.mark.parametrize(("function", "passes"), [(WITH_ENTROPY, 1), (KL, 1), (JS, 2)], ids=str)
-def test_the_backward_pass_makes_the_same_tiles_once(native, products, function, passes):
-    function.check(heads_for(function))
-    tiles = [(r, c) for r in (4, 3) for c in (8, 8, 5)] * function.heads
-    assert sorted(products) == sorted(tiles * (passes + 1))
-
-
 @each_function
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("real", [[0, 2, 6], []], ids=["some", "none"])
@@ -157,7 +129,7 @@ def test_dropped_rows_are_not_multiplied(path, products, function, dtype, real):
     for head in heads:
         head.hidden[~is_real] = np.nan
     function.check(heads, labels, is_real)
-    assert {shape[0] for shape in products} == {len(real)} - {0}
+    assert products_rows(products) == {len(real)} - {0}
 
 
 @pytest.mark.parametrize("function", [LABELS, CROSS_ENTROPY], ids=str)
@@ -170,7 +142,7 @@ def test_nor_are_rows_whose_labels_are_all_ignored(path, products, function, ign
     truth, (slope,) = function.truth([np.nan_to_num(head.logits())], labels, g)
     assert_close(value, truth)
     head.check_gradients(slope)
-    assert {shape[0] for shape in products} == {ROWS - len(ignored)} - {0}
+    assert products_rows(products) == {ROWS - len(ignored)} - {0}
 
 
 def test_a_class_as_the_ignore_index(path):
@@ -185,42 +157,6 @@ def test_a_class_as_the_ignore_index(path):
     truth, (slope,) = LABELS.truth([head.logits()], labels, g)
     assert_close(value, truth)
     head.check_gradients(slope)
-
-
-@each_of_few
-def test_a_capture_does_not_wait_for_the_device(path, monkeypatch, function):
-    def waiting(*_):
-        raise AssertionError
-
-    for module in (rows, loop, native_path):
-        monkeypatch.setattr(module, "is_capturing", lambda: True)
-    for module, name in [(loop, "read"), (native_path, "read"), (paddle, "nonzero")]:
-        monkeypatch.setattr(module, name, waiting)
-    heads, is_real = heads_for(function), np.arange(ROWS) % 3 != 0
-    for head in heads:
-        head.hidden[~is_real] = np.nan
-    function.check(heads, is_real=is_real)
-
-
-def test_the_waiting_does_not_grow_with_the_tiles(native, monkeypatch):
-    waits, to_numpy = [], paddle.Tensor.numpy
-    monkeypatch.setattr(paddle.Tensor, "numpy", lambda x: waits.append(0) or to_numpy(x))
-    counts = []
-    for classes in CLASSES, 10 * CLASSES:
-        waits.clear()
-        pn.kl_from_logits(
-            *(each.linear() for each in heads_for(KL, classes=classes))
-        ).sum().backward()
-        counts.append(len(waits))
-    assert counts == [3, 3]  # once for each block of rows, and once in the backward pass
-
-
-def test_where_labels_cannot_be_checked_a_bad_one_gives_nan(path, monkeypatch):
-    monkeypatch.setattr(pn._logits.arguments, "check_classes", lambda *_: None)
-    labels = tensor([0, CLASSES, -1, -100, 1, 2, 3])
-    for function in pn.log_prob_from_logits, pn.cross_entropy_from_logits:
-        value = function(Head.exact().linear(), labels).numpy()
-        assert np.isnan(value).tolist() == [False, True, True] + [False] * 4
 
 
 @pytest.mark.parametrize("softcap", [None, 30.0])

@@ -170,8 +170,11 @@ def test_an_ignored_row_gives_zero_whatever_it_holds(classes, run, path):
 
 def test_a_label_that_is_no_class(path):
     x = np.zeros((2, 3), "f4")
-    with pytest.raises(ValueError, match="the label -1 is neither one of the 3 classes"):
-        cross_entropy(tensor(x), tensor([0, -1]))
+    if paddle.get_device() == "cpu":
+        with pytest.raises(ValueError, match="the label -1 is neither one of the 3 classes"):
+            cross_entropy(tensor(x), tensor([0, -1]))
+    else:
+        assert np.isnan(cross_entropy(tensor(x), tensor([0, -1])).numpy()).tolist() == [False, True]
     value, gradient = static(
         lambda x: cross_entropy(x, paddle.assign(np.array([0, 3])), z_loss=0.5),
         [x],

@@ -49,10 +49,10 @@ def test_other_devices_are_portable_unless_asked():
 
 
 def test_native_cuda_needs_a_cuda_paddle(native, monkeypatch):
-    monkeypatch.setattr(paddle, "is_compiled_with_cuda", lambda: False)
+    monkeypatch.setattr(paddle.base.core, "is_compiled_with_cuda", lambda: False)
     monkeypatch.setattr(cuda_library, "library", libraries.Library(cuda_library._load))
     with pytest.raises(RuntimeError, match="built without CUDA"):
-        backend.is_native(DYNAMIC, "gpu")
+        backend.is_native(DYNAMIC, "gpu:0")
 
 
 def test_blocks_nest_and_end_with_an_exception(native_calls):

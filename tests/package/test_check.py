@@ -8,7 +8,7 @@ import pytest
 
 import paddle_numerics as pn
 from paddle_numerics._check import cases, like_the_cpu, truth
-from paddle_numerics._declarations import ELEMENTWISE, FUNCTIONS, OF_LOGITS
+from paddle_numerics._declarations import ALL_OF_LOGITS, ELEMENTWISE, FUNCTIONS, OF_LOGITS
 
 from ..elementwise.table import ROWS
 from ..logits.losses import LOSSES
@@ -17,7 +17,7 @@ from ..support.processes import run
 
 
 def test_every_function_is_declared_and_has_an_oracle():
-    assert set(FUNCTIONS) == {name.rstrip("_") for name in pn.__all__} - {
+    assert {*ELEMENTWISE, *ALL_OF_LOGITS} == {name.rstrip("_") for name in pn.__all__} - {
         "LinearLogits",
         "backend",
         "install",

@@ -22,7 +22,7 @@ CXX_FLOORS = [
     {"pn_kernels", "scalar"},
     {"common"},
     {"cpu", "cuda"},
-    {"elementwise", "rows"},
+    {"elementwise", "rows", "tiles"},
     {"paddle", "checks"},
 ]
 

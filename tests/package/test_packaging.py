@@ -106,6 +106,7 @@ def test_the_wheels_cuda_library_stands_alone_and_has_the_chips_that_it_lists(tm
         "pn_cuda_run",
         "pn_cuda_prepare_rows",
         "pn_cuda_run_rows",
+        "pn_cuda_run_tile",
     }
     assert not listed(r"(?i)paddle|phi|cuda", "nm", "-D", "--undefined-only")
     system = {"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++"}

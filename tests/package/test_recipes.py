@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from unittest import mock
 
 import numpy as np
 import paddle
@@ -67,15 +66,22 @@ def padder(real, junk):
     return padded
 
 
-def check(recipe, formula, x, *, atol=0.0, trained=None):
+def linear(x):
+    """The same numbers as a LinearLogits."""
+    return pn.LinearLogits(x, paddle.eye(x.shape[-1]))
+
+
+def check(recipe, formula, x, *, atol=0.0, trained=None, takes_linear_logits=True):
     """With padding, and with no real token. Last comes the whole batch, which `trained` keeps."""
     values, gradient = formula(x.astype("f8")), slopes(formula, x)
-    for real, junk in [*itertools.product([0, 4], [math.nan, -math.inf]), (ROWS, 0)]:
-        padded, is_real = padder(real, junk), np.arange(ROWS) < real
+    cases = [(*each, bool, False) for each in itertools.product([0, 4], [math.nan, -math.inf])]
+    cases += [(4, math.nan, "i8", takes_linear_logits), (ROWS, 0, "i4", False)]
+    for real, junk, of_mask, is_linear in cases:
+        padded, is_real = padder(real, junk), (np.arange(ROWS) < real).astype(of_mask)
         if trained is not None:
             trained.clear_gradient()
         leaf = padded(x, grad=True)
-        each = recipe(leaf, padded, tensor(is_real))
+        each = recipe(linear(leaf) if is_linear else leaf, padded, tensor(is_real))
         loss = recipes.mean_of_real(each, tensor(is_real))
         loss.backward()
         assert (each.dtype, leaf.grad.dtype) == (paddle.float32, paddle.bfloat16)
@@ -110,6 +116,7 @@ def test_distillation_between_vocabularies_padded_differently(beta, path):
         lambda x, pad, real: recipes.distillation(pad(padded), x, beta, 590, T, real),
         formula,
         student,
+        takes_linear_logits=False,
     )
 
 
@@ -228,7 +235,13 @@ def test_distillation_from_hidden_states(path):
         return recipes.distillation_from_hidden_states(teacher, (x, trained), CLASSES, T, real)
 
     p = logs(other.astype("f8") @ of_teacher[:, :CLASSES])
-    check(recipe, lambda x: T**2 * kl(p, logs(x @ weight[:, :CLASSES])), hidden, trained=trained)
+    check(
+        recipe,
+        lambda x: T**2 * kl(p, logs(x @ weight[:, :CLASSES])),
+        hidden,
+        trained=trained,
+        takes_linear_logits=False,
+    )
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -244,18 +257,75 @@ def test_grpo_from_hidden_states(exact, path):
         return recipes.grpo_from_hidden_states(*heads, *given, T, real, exact=exact)
 
     formula = functools.partial(grpo, reference, TOKENS, old, advantages, exact)
-    check(recipe, lambda x: formula(x @ weight), hidden, trained=trained)
+    check(recipe, lambda x: formula(x @ weight), hidden, trained=trained, takes_linear_logits=False)
 
 
-def test_a_paddleformers_model_that_returns_its_head(path):
-    hidden, weight = head_of(0, 4)
-    trained = tensor(weight.T, grad=True)
+each_form = pytest.mark.parametrize("form", [lambda x: x, linear], ids=["tensor", "LinearLogits"])
+
+
+@each_form
+def test_grpo_with_an_advantage_for_each_sequence_and_the_policy_as_the_sampler(form, path):
+    (reference, policy), tokens = models(), TOKENS.reshape(2, 3)
+    old, advantages = at(logs(policy), TOKENS)[:, 0], np.float32([1, -2])
+    leaf = tensor(policy.reshape(2, 3, -1), "float32", grad=True)
+    with_history = pn.log_prob_from_logits(leaf, tensor(tokens), temperature=T)
+    given = tensor(reference.reshape(2, 3, -1)), tensor(tokens), with_history, tensor(advantages)
+    recipes.grpo(form(leaf), *given, T, paddle.ones([2, 3], "int64")).sum().backward()
+    formula = functools.partial(grpo, reference, TOKENS, old, advantages.repeat(3), False)
+    np.testing.assert_allclose(leaf.grad.flatten(0, 1).numpy(), slopes(formula, policy), 1e-4, 1e-6)
+
+
+@each_form
+def test_dpo(form, path):
+    (reference, policy), is_real = models(), np.array([0, 1, 1, 1, 1, 0])
+    gains = at(logs(policy, 1) - logs(reference, 1), TOKENS)[:, 0] * is_real
+    margin = 0.1 * (gains[:3].sum() - gains[3:].sum())
+    leaf, other = (
+        tensor(np.where(is_real[:, None], x, np.nan).reshape(2, 1, 3, -1), "bfloat16", grad=True)
+        for x in (policy, reference)
+    )
+    tokens, mask = (tensor(x.reshape(2, 1, 3)) for x in (TOKENS, is_real))
+    loss = recipes.dpo(form(leaf), form(other), tokens, 0.1, mask)
+    loss.sum().backward()
+    np.testing.assert_allclose(loss.numpy(), [np.log1p(np.exp(-margin))], 1e-5)
+    factors = 0.1 / (1 + np.exp(margin)) * np.repeat([1, -1], 3) * is_real
+    expected = factors[:, None] * (np.exp(logs(policy, 1)) - np.eye(CLASSES)[TOKENS])
+    np.testing.assert_allclose(numpy(leaf.grad).astype("f8").reshape(ROWS, -1), expected, 2**-7)
+    assert other.grad is None
+
+
+@each_form
+def test_token_accuracy_and_a_stored_teacher(form, path):
+    logits = np.random.default_rng(0).normal(size=(ROWS, CLASSES)).astype("f4")
+    logits[5], best = np.nan, top_of(logits)
+    labels = tensor([9, best[0, 0], -100, best[2, 1], best[3, 0], best[4, 0]])
+    given, is_real = form(tensor(logits, grad=True)), tensor([1, 1, 1, 1, 1, 0])
+    assert recipes.token_accuracy(given, labels, is_real).item() == pytest.approx(2 / 3)
+
+    log_p, indices = recipes.stored_teacher(given, 8, T, is_real)
+    assert indices.tolist() == [*best[:5].tolist(), [-100] * 8]
+    np.testing.assert_allclose(log_p.numpy()[:5], at(logs(logits), best)[:5], 1e-5)
+    for loss in (
+        recipes.top_k_and_the_rest(log_p, indices, given, T, is_real),
+        recipes.top_k(log_p * T, indices, given, T, is_real)
+        + pn.logsumexp(log_p, -1) * is_real.astype("float32"),
+    ):
+        np.testing.assert_allclose(loss.numpy(), 0, atol=1e-5)
+
+
+def test_arcface(path):
+    embeddings, centres = head_of(0, 16)
+    trained = tensor(centres.T, grad=True)
+
+    def formula(x):
+        cosines = x @ centres / np.linalg.norm(x, axis=1)[:, None] / np.linalg.norm(centres, axis=0)
+        angles = np.arccos(cosines) + 0.5 * np.eye(CLASSES)[TOKENS]
+        return -at(logs(np.cos(angles), 1 / 64), TOKENS)[:, 0]
 
     def recipe(x, pad, real):
-        model = mock.Mock(return_value=mock.Mock(logits=(x, trained, None, True)))
-        return recipes.paddleformers_loss(model, None, pad(TOKENS), real)
+        return recipes.arcface(x, trained, pad(TOKENS), real)
 
-    check(recipe, lambda x: -at(logs(x @ weight, 1), TOKENS)[:, 0], hidden, trained=trained)
+    check(recipe, formula, embeddings, trained=trained, takes_linear_logits=False)
 
 
 @pytest.mark.parametrize("from_hidden_states", [False, True])
@@ -275,7 +345,7 @@ def test_fine_tuning(is_real, predicting, junk, from_hidden_states, path):
         return each * np.isin(range(ROWS), predicting) / count
 
     leaf = tensor(np.where(is_real[:, None], logits, junk)[None], "bfloat16", grad=True)
-    given = tensor(labels[None]), tensor(is_real[None])
+    given = tensor(labels[None]), tensor(is_real[None].astype("i8"))
     if from_hidden_states:
         loss = recipes.fine_tuning_from_hidden_states(leaf, paddle.eye(CLASSES), *given)
     else:
@@ -309,7 +379,7 @@ def test_masked_actions(path):
         own = logs(np.where(is_forbidden, -np.inf, x))
         return entropy(own) - at(own, actions)[:, 0]
 
-    check(recipe, formula, logits)
+    check(recipe, formula, logits, takes_linear_logits=False)
 
 
 def test_the_lowest_number_is_no_mask_as_the_page_warns(path):
@@ -331,6 +401,7 @@ def test_a_learned_temperature(path):
         formula,
         student,
         trained=temperature,
+        takes_linear_logits=False,
     )
     slope = (formula(student, T + 1e-6) - formula(student, T - 1e-6)).mean() / 2e-6
     assert temperature.grad.item() == pytest.approx(slope, 1e-3)

@@ -20,7 +20,7 @@ def check(rows, features, classes, dtype):
 
     teacher, student = head(True), head(False)
     peak = peak_of(lambda: pn.kl_from_logits(teacher, student).sum().backward())
-    gradients = sum(x.grad.size * x.grad.element_size() for x in student.tensors)
+    gradients = sum(x.grad.size * x.grad.element_size() for x in student.head.tensors)
     print(rows, features, classes, (peak - gradients) >> 20, "MiB")
     assert peak - gradients < BOUND
 

@@ -1,18 +1,21 @@
-"""One of several CPU ranks that use LinearLogits. It checks itself against NumPy."""
+"""One of several gloo ranks that use LinearLogits. It checks itself against NumPy."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import paddle
 import paddle.distributed as dist
 import pytest
 from paddle.distributed.fleet.utils import recompute
+from scipy import special
 
 import paddle_numerics as pn
 
 from ..linear_logits.problems import (
     CLASSES,
     CROSS_ENTROPY,
+    ENTROPY,
     FEATURES,
     FUNCTIONS,
     KL,
@@ -27,8 +30,8 @@ from ..linear_logits.problems import (
 )
 from ..support.arrays import tensor
 
-paddle.set_device("cpu")
-dist.init_parallel_env()
+DEVICE = paddle.get_device()
+dist.init_parallel_env()  # With gloo, this makes the CPU the current device.
 RANK, RANKS = dist.get_rank(), dist.get_world_size()
 # With gloo, new_group may read the addresses that a late rank gave for the default group, and hang.
 GROUP = dist.get_group(0)
@@ -46,7 +49,7 @@ def shard_of(head, columns):
 def check_shard(head, shard, columns, slope):
     truths = head.gradients(slope)
     places = [..., columns if head.transpose_y else (..., columns), columns]
-    for x, place, (truth, size) in zip(shard.tensors, places, truths, strict=True):
+    for x, place, (truth, size) in zip(shard.tensors, places, truths, strict=False):
         assert_close(x.grad, truth[place], size.max() * (size[place] > 0), [head.hidden.dtype.name])
 
 
@@ -105,14 +108,64 @@ def every_rank_refuses():
             )
     with pytest.raises(ValueError, match="differ in which logits need a gradient"):
         pn.entropy_from_logits(shard.linear([RANK == 0, True, True]), group=GROUP)
+    with pytest.raises(ValueError, match="differ in the 'softcap' of a LinearLogits"):
+        pn.entropy_from_logits(dataclasses.replace(shard, softcap=5.0 + RANK).linear(), group=GROUP)
+    fewer = dataclasses.replace(shard, hidden=shard.hidden[:, RANK:], weight=shard.weight[RANK:])
+    with pytest.raises(ValueError, match="differ in the number of features"):
+        pn.entropy_from_logits(fewer.linear(), group=GROUP)
+    with pytest.raises(ValueError, match="differ in 'k'"):
+        pn.topk_from_logits(shard.linear(), 1 + RANK, group=GROUP)
     with pytest.raises(ValueError, match=r"'axis' is 0"):
         pn.entropy_from_logits(shard.linear(), int(RANK != 1), group=GROUP)
 
-    loss = pn.entropy_from_logits(shard.linear(), group=GROUP).sum()
-    if RANK == 0:
-        shard.tensors[1].set_value(shard.tensors[1].numpy() + 1)
-    with pytest.raises(OSError, match="inplace operation"):
-        loss.backward()
+    for change in lambda x: x.set_value(x.numpy() + 1), lambda x: x.detach().add_(x.detach()):
+        logits = shard.linear()
+        loss = pn.entropy_from_logits(logits, group=GROUP).sum()
+        if RANK == 0:
+            change(shard.tensors[1])
+        with pytest.raises(OSError, match="LinearLogits has changed"):
+            loss.backward()
+        with pytest.raises(RuntimeError, match="LinearLogits has changed"):
+            pn.entropy_from_logits(logits, group=GROUP)
+
+    logits = shard.linear()
+    losses = [pn.entropy_from_logits(logits, group=GROUP).sum() for _ in range(2)]
+    with pytest.raises(OSError, match="out of step"):
+        (losses[0] if RANK else sum(losses)).backward()
+
+
+def frozen_and_shared():
+    """Ranks with unequal slices plan the same blocks of whole rows."""
+    head, columns, labels = Head.exact(), own_columns([2, 19]), labels_for()
+    for wanted in [True, False, False], [True] * 3:
+        shard = shard_of(head, columns)
+        logits, options = shard.linear(wanted), {"temperature": TEMPERATURE, "group": GROUP}
+        with small_tiles(kept=300):
+            (loss,) = CROSS_ENTROPY.call(logits, tensor(labels), **options)
+            (loss + pn.entropy_from_logits(logits, **options)).sum().backward()
+        slope = sum(
+            each.truth([head.logits()], labels, 1)[1][0] for each in (CROSS_ENTROPY, ENTROPY)
+        )
+        shard.tensors = shard.tensors[: sum(wanted)]
+        check_shard(head, shard, columns, slope)
+
+
+def top_k_and_exclude():
+    head, k = Head.exact(), 4
+    head.bias[3:] = np.where(np.arange(CLASSES - 3) % 9, -np.inf, head.bias[3:])
+    x = head.logits()
+    indices = np.argsort(-x, -1, kind="stable")
+    for edges, count in ([2, 19], k), ([0, 9], CLASSES):
+        columns = own_columns(edges)
+        shard = shard_of(head, columns)
+        for logits in shard.linear(), tensor(x[:, columns], "float32"):
+            log_prob, found = pn.topk_from_logits(logits, count, group=GROUP)
+            assert (found.numpy() == indices[:, :count]).all()
+            assert_close(
+                log_prob, np.take_along_axis(special.log_softmax(x, -1), found.numpy(), -1)
+            )
+            rest = pn.logsumexp(logits, -1, exclude=found[:, :2], group=GROUP)
+            assert_close(rest, special.logsumexp(np.take_along_axis(x, indices[:, 2:], -1), -1))
 
 
 def data_parallel():
@@ -130,23 +183,28 @@ def data_parallel():
             self.body.weight.set_value(np.eye(FEATURES, dtype="f4"))
             self.head.weight.set_value(head.weight), self.head.bias.set_value(head.bias)
 
-        def forward(self, x, labels):
+        def forward(self, x, labels=None):
             logits = pn.LinearLogits(self.body(x), self.head.weight, self.head.bias)
-            return CROSS_ENTROPY.call(logits, labels, temperature=TEMPERATURE)[0].sum()
+            return logits if labels is None else loss_of(logits, labels)
 
-    for find_unused in False, True:
+    def loss_of(logits, labels):
+        return CROSS_ENTROPY.call(logits, labels, temperature=TEMPERATURE)[0].sum()
+
+    x, own_labels = tensor(head.hidden[RANK]), tensor(labels[RANK])
+    for find_unused, returns_logits in itertools.product([False, True], repeat=2):
         model = Model()
         parallel = paddle.DataParallel(model, find_unused_parameters=find_unused)
         for _ in range(2):
-            parallel(tensor(head.hidden[RANK]), tensor(labels[RANK])).backward()
+            loss = loss_of(parallel(x), own_labels) if returns_logits else parallel(x, own_labels)
+            loss.backward()
         slope = CROSS_ENTROPY.truth([head.logits()], labels, 2 / RANKS)[1][0]
         (of_hidden, _), (of_weight, _), (of_bias, _) = head.gradients(slope)
-        for x, truth in (
+        for parameter, truth in (
             (model.head.weight, of_weight),
             (model.head.bias, of_bias),
             (model.body.bias, of_hidden.sum((0, 1))),
         ):
-            np.testing.assert_allclose(x.grad.numpy(), truth, 1e-5, 1e-5)
+            np.testing.assert_allclose(parameter.grad.numpy(), truth, 1e-5, 1e-5)
 
 
 def distributed_tensors():
@@ -164,9 +222,40 @@ def distributed_tensors():
     truth, slopes = KL.truth([each.logits() for each in heads], None, 1)
     assert_close(value._local_value(), truth[:, 0])
     own = heads[1].gradients(slopes[1])[1][0][:, 6 * RANK : 6 * RANK + 6]
-    assert_close(logits[1].weight.grad._local_value(), own)
+    assert_close(logits[1].head.weight.grad._local_value(), own)
 
 
+def uneven_distributed_tensors():
+    """The dropped rows hold NaN."""
+    mesh, is_real = dist.ProcessMesh(list(range(RANKS)), dim_names=["x"]), np.arange(ROWS) % 3 != 1
+    whole, first, second = dist.Replicate(), dist.Shard(0), dist.Shard(1)
+    for placements, keywords in [
+        ((first, whole, whole), {}),
+        ((whole, second, first), {}),
+        ((first, first, whole), {"transpose_y": True, "softcap": 3.0}),
+        ((whole, second, whole), {"num_classes": 11}),
+    ]:
+        head = Head.exact(classes=CLASSES + 2, **keywords)
+        head.hidden[~is_real] = np.nan
+        tensors = [
+            dist.shard_tensor(tensor(x), mesh, [each], stop_gradient=False)
+            for x, each in zip(head.arrays(), placements, strict=True)
+        ]
+        logits = pn.LinearLogits(*tensors, **keywords)
+        value = pn.entropy_from_logits(logits, temperature=TEMPERATURE, row_mask=tensor(is_real))
+        gathered(value, mesh).sum().backward()
+        truth, (slope,) = ENTROPY.truth([np.nan_to_num(head.logits())], None, is_real[:, None])
+        assert_close(gathered(value, mesh)._local_value(), truth[:, 0] * is_real)
+        head.hidden[~is_real] = 0
+        for x, (gradient, size) in zip(tensors, head.gradients(slope), strict=True):
+            assert_close(gathered(x.grad, mesh)._local_value(), gradient, size.max())
+
+
+def gathered(x, mesh):
+    return dist.reshard(x, mesh, [dist.Replicate()])
+
+
+paddle.set_device(DEVICE)
 with small_tiles():
     for function in FUNCTIONS:
         print(function, flush=True)
@@ -175,12 +264,15 @@ with small_tiles():
         split_classes(function, [0, 9], "bfloat16", np.arange(ROWS) % 3 != 0)
         split_classes(function, [12, 19], num_classes=11, softcap=2.0)
         split_classes(function, [9, 19], is_real=np.zeros(ROWS, bool), num_classes=20)
+    # Paddle's own exchanges in these would hand a GPU's memory to gloo.
+    only_on_a_cpu = [data_parallel, distributed_tensors, uneven_distributed_tensors]
     for each in (
         beside_a_shard_that_is_cut_too,
         with_recompute,
         every_rank_refuses,
-        data_parallel,
-        distributed_tensors,
+        frozen_and_shared,
+        top_k_and_exclude,
+        *only_on_a_cpu * (DEVICE == "cpu"),
     ):
         print(each.__name__, flush=True)
         each()

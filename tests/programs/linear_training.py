@@ -1,9 +1,7 @@
 """LinearLogits in the ways that training code uses autograd. It checks itself against NumPy."""
 
 import concurrent.futures
-import os
 import signal
-from unittest import mock
 
 import numpy as np
 import paddle
@@ -11,7 +9,6 @@ import pytest
 from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
-from paddle_numerics._logits.linear_logits import LinearLogits
 
 from ..linear_logits.problems import (
     CLASSES,
@@ -28,7 +25,6 @@ from ..linear_logits.problems import (
     small_tiles,
 )
 from ..support.arrays import numpy, tensor
-from ..support.gpu_habits import autocast
 from ..support.peak_memory import held_bytes
 
 LABELS = labels_for()
@@ -77,7 +73,9 @@ def one_of_two_results():
 def no_second_derivatives():
     for dtype in "float32", "bfloat16":
         head = Head.exact(dtype)
-        for x, incoming in zip(head.linear().tensors, [None, paddle.ones([ROWS])], strict=False):
+        for x, incoming in zip(
+            head.linear().head.tensors, [None, paddle.ones([ROWS])], strict=False
+        ):
             result = pn.entropy_from_logits(pn.LinearLogits(*head.tensors), dtype="float32")
             with pytest.raises(OSError, match=r"first gradients only.*\.dense\(\)"):
                 paddle.grad(result, x, incoming, create_graph=True)
@@ -110,13 +108,13 @@ def one_head_as_teacher_and_student():
 
 
 def with_recompute():
-    def loss_through(logits):
-        return lambda x: loss_of(pn.LinearLogits(x * 1, logits.weight, logits.bias))
+    def loss_through(head):
+        return lambda x: loss_of(pn.LinearLogits(x * 1, *head.tensors[1:]))
 
     for is_reentrant in True, False:
         head = Head.exact()
-        logits = head.linear()
-        loss = recompute(loss_through(logits), logits.hidden, use_reentrant=is_reentrant)
+        head.linear()
+        loss = recompute(loss_through(head), head.tensors[0], use_reentrant=is_reentrant)
         loss.backward()
         head.check_gradients(slope_of(head))
 
@@ -148,13 +146,14 @@ def main_grad_hooks():
 
 def grad_scaler():
     """A scale that overflows float16 skips the step, and a smaller one takes it."""
+    if paddle.get_device() == "cpu":  # where Paddle has no GradScaler
+        return
     head, layer = Head.exact(bias=False), paddle.nn.Linear(FEATURES, CLASSES, bias_attr=False)
     layer.weight.set_value(head.weight)
     optimizer = paddle.optimizer.SGD(1.0, parameters=layer.parameters())
     for scale, is_taken in (2.0**40, False), (2.0**8, True):
-        with mock.patch("paddle.amp.grad_scaler._dygraph_tracer"):  # or it is off on a CPU
-            scaler = paddle.amp.GradScaler(init_loss_scaling=scale)
-        with autocast("O1", "float16"):
+        scaler = paddle.amp.GradScaler(init_loss_scaling=scale)
+        with paddle.amp.auto_cast(dtype="float16"):
             loss = loss_of(pn.LinearLogits(tensor(head.hidden), layer.weight))
         scaler.scale(loss).backward()
         scaler.step(optimizer)
@@ -163,7 +162,7 @@ def grad_scaler():
         change = tensor(head.weight - numpy(layer.weight))
         if is_taken:
             assert_close(change, truth, size + 0.01, ["float16"])
-        elif os.environ["PADDLE_NUMERICS_BACKEND"] == "native":  # whose slopes are float16
+        else:
             assert not change.numpy().any()
         layer.weight.set_value(head.weight)
 
@@ -183,7 +182,7 @@ def changes_before_backward():
             loss = pn.entropy_from_logits(pn.LinearLogits(*tensors)).sum()
             change(tensors[index])
             tensors[index].clear_gradient(False)
-            with pytest.raises((OSError, RuntimeError), match="inplace operation"):
+            with pytest.raises((OSError, RuntimeError), match="LinearLogits has changed"):
                 loss.backward()
 
     head, labels = Head.exact(), tensor(LABELS[:, 0].clip(0))
@@ -207,15 +206,15 @@ def two_threads():
 def ctrl_c_in_the_backward_pass():
     # A shell's background job starts with this signal ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    head, logits_of = Head.exact(), LinearLogits.logits_of
+    head, matmul = Head.exact(), paddle.matmul
     loss = loss_of(head.linear())
 
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)
-        return logits_of(*arguments)
+        return matmul(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LinearLogits, "logits_of", interrupted)
+        patch.setattr(paddle, "matmul", interrupted)
         with pytest.raises(KeyboardInterrupt):
             loss.backward(), [None for _ in range(10_000)]
     head.check_gradients(slope_of(head))
@@ -228,7 +227,7 @@ def no_leak():
     def step():
         with small_tiles(8, 2048):
             hidden = head.tensors[0] * 1
-            loss = pn.entropy_from_logits(pn.LinearLogits(hidden, logits.weight)).sum()
+            loss = pn.entropy_from_logits(pn.LinearLogits(hidden, head.tensors[1])).sum()
             loss.backward()
             pn.entropy_from_logits(logits)  # which is never differentiated
         return loss
@@ -243,7 +242,6 @@ def no_leak():
     assert held_bytes() - before < 10 * 5000 * FEATURES * 4
 
 
-paddle.set_device("cpu")
 with small_tiles():
     for each in [
         backward_twice_and_over_steps,

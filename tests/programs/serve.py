@@ -13,7 +13,7 @@ def predict(prefix, inputs):
     config.disable_gpu()
     config.disable_glog_info()
     predictor = paddle.inference.create_predictor(config)
-    return [x.numpy() for x in predictor.run([paddle.to_tensor(x) for x in inputs])]
+    return [x.numpy() for x in predictor.run([paddle.to_tensor(x, place="cpu") for x in inputs])]
 
 
 def serve(folder):

@@ -41,7 +41,10 @@ class StandIn:
         self.library.stand_in_take_diary.restype = ctypes.c_char_p
         self.library.stand_in_call.restype = ctypes.c_char_p
         self.library.stand_in_use_streams(10)
-        cuda_library._paddle_core = lambda: self.library
+        open_library = ctypes._dlopen
+        ctypes._dlopen = lambda name, *mode: open_library(
+            library if name == "libphi_core.so" else name, *mode
+        )
         assert not libraries.adapter.obstacle()
         if connected:
             cuda_library.use(Path(library))

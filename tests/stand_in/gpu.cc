@@ -129,6 +129,10 @@ const char* pn_cuda_run_rows(const pn_rows_call* call, void* workspace, void* st
   return pn_cpu_run_rows(call, 0, nullptr);
 }
 
+const char* pn_cuda_run_tile(const pn_tile_call* call, void*) {
+  return pn_cpu_run_tile(call, nullptr), nullptr;
+}
+
 // As a predictor does, gives this thread contexts of its own: two GPUs, with streams from `first`.
 void stand_in_use_streams(int first) {
   auto* const contexts =

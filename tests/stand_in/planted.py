@@ -1,30 +1,26 @@
 """Runs the check at first use on the simulated CUDA kernels, with small faults planted in them.
 
-Usage: python -m tests.stand_in.planted REROUTED_LIBRARY. It prints what the check says of each.
+Usage, on a machine of machines.py: python -m tests.stand_in.planted. It prints what the check says.
 """
 
 import ctypes
-import itertools
 import json
 import math
 import os
 import sys
-import time
 import types
 
 import numpy as np
-import paddle
 
 import paddle_numerics as pn
 from benchmarks import c_interface
 from paddle_numerics._check import like_the_cpu
-from paddle_numerics._compat.dtypes import FLOATS
-from paddle_numerics._declarations import FUNCTIONS
-from paddle_numerics._runtime import libraries
+from paddle_numerics._check.report import LINEAR_LOGITS
+from paddle_numerics._runtime import cuda_library
 
-from ..logits.simulation import LIBRARY
 from ..support.arrays import np_dtype
 
+COPY, ADD, CAP, UNCAP, PICK, HIGHEST, CHECKSUM = range(7)
 LABEL, ENTROPY, KL, JS = (f"{each}_from_logits" for each in ("log_prob", "entropy", "kl", "js"))
 CROSS_ENTROPY = "cross_entropy_from_logits"
 
@@ -149,7 +145,28 @@ FAULTS = {
     "a summed gradient": ("kl_div", "float64", lambda c: c.outputs[-1].size == 1, last_bit),
     "an elementwise second derivative": ("expm1mx", "bfloat16", lambda c: c.part == 3, last_bit),
     "float8": ("nextafter", "float64", lambda c: c.outputs[0].itemsize == 1, last_bit),
+    "a tile's copy": (LINEAR_LOGITS, "float32", lambda c: c.step == COPY, scaled(1 + 2**-10, 0)),
+    "a tile's sum": (LINEAR_LOGITS, "float16", lambda c: c.step == ADD, scaled(1.02)),
+    "a soft cap": (LINEAR_LOGITS, "bfloat16", lambda c: c.step == CAP, scaled(1 + 1e-3)),
+    "its slope": (LINEAR_LOGITS, "float32", lambda c: c.step == UNCAP, scaled(1.02)),
+    "a label's logit": (LINEAR_LOGITS, "float32", lambda c: c.step == PICK, scaled(1 + 1e-3, 0)),
+    "a highest logit": (LINEAR_LOGITS, "float64", lambda c: c.step == HIGHEST, scaled(1 + 1e-3)),
+    "a blind checksum": (LINEAR_LOGITS, "float16", lambda c: c.step == CHECKSUM, scaled(0)),
 }
+
+
+class Matrix(ctypes.Structure):
+    _fields_ = (
+        *[("data", ctypes.c_void_p), ("dtype", ctypes.c_int)],
+        *[(name, ctypes.c_int64) for name in ("row_stride", "column_stride")],
+    )
+
+
+class TileCall(ctypes.Structure):
+    _fields_ = (
+        *[("step", ctypes.c_int), ("rows", ctypes.c_int64), ("columns", ctypes.c_int64)],
+        *[("source", Matrix), ("to", Matrix), ("beside", Matrix), ("count", ctypes.c_int64)],
+    )
 
 
 def as_array(tensor, dtype):
@@ -181,54 +198,59 @@ def of_rows(pointer):
     )
 
 
-state = types.SimpleNamespace(device="cpu", fault=None, planted=0, simulating=0.0)
+def of_tile(pointer):
+    call = pointer[0]
+    shape = [
+        call.rows,
+        {PICK: call.count, HIGHEST: call.count, CHECKSUM: 1}.get(call.step, call.columns),
+    ]
+    to = c_interface._Tensor(call.to.data, (ctypes.c_int64 * 2)(*shape), 2)
+    is_whole = call.step >= PICK or call.to.row_stride == call.columns
+    return types.SimpleNamespace(
+        step=call.step, outputs=[as_array(to, call.to.dtype) if is_whole else None]
+    )
 
 
-def run_on_gpu(suffix, arguments):
-    size, start = ctypes.c_size_t(), time.process_time()
-    assert not simulated[f"pn_cuda_prepare{suffix}"](*arguments, ctypes.byref(size))
-    assert not simulated[f"pn_cuda_run{suffix}"](*arguments, (ctypes.c_char * size.value)(), None)
-    state.simulating += time.process_time() - start
+state = types.SimpleNamespace(fault=None, planted=0)
 
 
-def rerouting(suffix, describe, *leading):
-    @ctypes.CFUNCTYPE(ctypes.c_void_p, *leading, ctypes.c_int, ctypes.c_void_p)
+def plant_after(name, describe, *types_of_call):
+    """Takes the place of one function of the CUDA library, in the table that the adapter reads."""
+    index = len(cuda_library._OF_PADDLE) + cuda_library._OF_OURS.index(name)
+    others = [ctypes.c_void_p] * (
+        1 if name.endswith("tile") else 2
+    )  # any workspace, and the stream
+    signature = ctypes.CFUNCTYPE(ctypes.c_void_p, *types_of_call, *others)
+    simulated = signature(cuda_library._functions[index])
+
+    @signature
     def run(*arguments):
-        *own, isa, _ = arguments
-        if state.device == "cpu":
-            return on_cpu[f"pn_cpu_run{suffix}"](*own, isa, None)
-        run_on_gpu(suffix, own)
-        call = describe(*own)
+        error, call = simulated(*arguments), describe(*arguments[: len(types_of_call)])
+        call.is_of_tile = name.endswith("tile")
         if state.fault and any(x is not None for x in call.outputs):
-            applies, plant = state.fault
-            if applies(call):
+            is_of_tile, applies, plant = state.fault
+            if is_of_tile == call.is_of_tile and applies(call):
                 state.planted += 1
                 plant(call)
-        return None
+        return error
 
-    ctypes.c_void_p.in_dll(rerouted, f"run{suffix}_in_python").value = ctypes.cast(
-        run, ctypes.c_void_p
-    ).value
+    cuda_library._functions[index] = ctypes.cast(run, ctypes.c_void_p).value
     return run
 
 
 sys.unraisablehook = lambda failure: (print(failure, flush=True), os._exit(1))
-on_cpu, simulated = libraries.kernels(), ctypes.CDLL(str(LIBRARY))
-rerouted = ctypes.CDLL(sys.argv[1], os.RTLD_GLOBAL)
-callbacks = [
-    rerouting("", of_elements, ctypes.POINTER(c_interface._Call), ctypes.c_int),
-    rerouting("_rows", of_rows, ctypes.POINTER(c_interface._RowsCall)),
-]
-paddle.set_device = lambda device: setattr(state, "device", device)
-
 with pn.backend("native"), np.errstate(all="ignore"):
-    start, everything = time.process_time(), itertools.product(FUNCTIONS, FLOATS)
-    report = {
-        "no fault": [e for each in everything for e in like_the_cpu.differences(*each, "gpu")]
-    }
-    print(f"{time.process_time() - start - state.simulating:.1f} s on the host", file=sys.stderr)
-    for title, (name, dtype, *state.fault) in FAULTS.items():
-        state.planted = 0
-        report[title] = like_the_cpu.differences(name, dtype, "gpu")
+    callbacks = [
+        plant_after("pn_cuda_run", of_elements, ctypes.POINTER(c_interface._Call), ctypes.c_int),
+        plant_after("pn_cuda_run_rows", of_rows, ctypes.POINTER(c_interface._RowsCall)),
+        plant_after("pn_cuda_run_tile", of_tile, ctypes.POINTER(TileCall)),
+    ]
+    report = {}
+    for title, (name, dtype, *fault) in FAULTS.items():
+        state.planted, state.fault = 0, (name == LINEAR_LOGITS, *fault)
+        try:
+            report[title] = like_the_cpu.differences(name, dtype, "gpu:0")
+        except (RuntimeError, OSError) as error:
+            report[title] = [str(error)]
         assert state.planted, title
 print(json.dumps(report))

@@ -1,26 +1,8 @@
-"""What Paddle does on a GPU and not on a CPU, put on the CPU. docs/cuda.md has the sources."""
+"""Mixed precision on a CPU, and a place that the plug-in device cannot give a tensor."""
 
 import contextlib
 
 import paddle
-import pytest
-
-import paddle_numerics as pn
-
-
-@contextlib.contextmanager
-def gpu_arithmetic():
-    log = paddle.log
-
-    def coarse_log(x, name=None):
-        # The error of Paddle 3.2's __logf near 1 is absolute.
-        return log(x) + 2.0**-22 if x.dtype == paddle.float32 else log(x)
-
-    with pytest.MonkeyPatch.context() as patch:
-        for owner in (paddle, paddle.Tensor, paddle.pir.Value):
-            patch.setattr(owner, "log", coarse_log)
-            patch.setattr(owner, "log1p", lambda x, name=None: coarse_log(1 + x))
-        yield
 
 
 @contextlib.contextmanager
@@ -48,6 +30,5 @@ def pretend_place(monkeypatch, tensor, name):
             return name
 
     real = paddle.Tensor.place
-    monkeypatch.setattr(pn._compat.private, "IS_CPU_BUILD", False)
     place = property(lambda t: Elsewhere() if t is tensor else real.__get__(t))
     monkeypatch.setattr(paddle.Tensor, "place", place)

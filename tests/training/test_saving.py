@@ -142,13 +142,17 @@ def test_the_exact_functions_keep_subnormals_in_the_predictor(dtype, tmp_path):
     info = finfo(dtype)
     powers = np.ldexp(info.smallest_subnormal, np.arange(2 * info.nmant + 3))
     sizes = np.concatenate([powers, np.nextafter(powers, 0), np.array([1, np.inf], dtype)])
-    x, y = np.concatenate([sizes, -sizes])[:, None], np.array([[0.5, -3]], dtype)
+    x, y = np.concatenate([sizes, -sizes])[:, None], np.array([[0.5, -3, 0, -0.0]], dtype)
     *results, doubled = predict(tmp_path / "model", [x, y])
     assert doubled[0] == 0  # so the predictor does flush
     stepped = np.nextafter(x, y)
     expected = [stepped, stepped, stepped[:, :1], ROWS["spacing"].oracle(x), np.signbit(x)]
     for result, each in zip(results, expected, strict=True):
         assert_identical(result, each, [x])
+
+    tiny = info.smallest_subnormal
+    x, y = np.array([[0, -0.0, 9, -9, 1], [7, 7, -7, 7, -1]], dtype)[:, None] * tiny
+    assert_identical(predict(tmp_path / "model", [x, y])[0], np.nextafter(x, y), [x, y])
 
 
 def test_a_native_model_is_exact_on_subnormals_in_the_predictor(tmp_path):

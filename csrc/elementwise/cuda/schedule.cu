@@ -34,7 +34,7 @@ struct Job {
 template <class Arguments>
 const char* enqueue(Queue& queue, Kernel<Arguments> kernel, const Arguments& arguments,
                     int64_t threads) {
-  return queue.launches ? launch(kernel.function, &arguments, threads, queue.stream) : nullptr;
+  return queue.launches ? launch(kernel, arguments, threads, queue.stream) : nullptr;
 }
 
 MapArguments map_arguments(const Job* jobs, int count) {

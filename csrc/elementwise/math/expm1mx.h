@@ -2,7 +2,7 @@
 #pragma once
 
 #include "elementwise/math/derivatives.h"
-#include "elementwise/math/exp.h"
+#include "scalar/exp.h"
 
 namespace pn {
 namespace {

@@ -77,7 +77,7 @@ class Plan {
       const char* error = is_spread() ? run_spread(summaries, stream) : run_in_float(cut_, stream);
       if (error) return error;
     }
-    return launch(rows_in_double(job.op).function, &whole_, job.rows << whole_.team_bits, stream);
+    return launch(rows_in_double(job.op), whole_, job.rows << whole_.team_bits, stream);
   }
 
  private:
@@ -93,13 +93,13 @@ class Plan {
 
   const char* run_in_float(const RowArguments& a, void* stream) const {
     if (a.job.classes <= kShortRow && a.team_bits == 0 && !a.job.summaries && !a.job.split.ranks)
-      return launch(short_rows(a.job.op, a.job.order).function, &a, a.job.rows, stream);
+      return launch(short_rows(a.job.op, a.job.order), a, a.job.rows, stream);
     const int dtype = a.job.inputs[kP].dtype;
     const auto find = dtype == PN_FLOAT16    ? float16_rows
                       : dtype == PN_BFLOAT16 ? bfloat16_rows
                                              : float32_rows;
-    return launch(find(a.job.op, a.job.order, loads()).function, &a,
-                  a.job.rows * a.stretches << a.team_bits, stream);
+    return launch(find(a.job.op, a.job.order, loads()), a, a.job.rows * a.stretches << a.team_bits,
+                  stream);
   }
 
   // The stretches play the ranks of rows/math/ranks.h, with a launch for each round.

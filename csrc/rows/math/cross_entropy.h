@@ -246,7 +246,7 @@ struct CrossEntropy {
     const auto top_with = [&](T own, T elsewhere) PN_INLINED {
       const T slope = fused(softmax.probability_of_top(), s.z_slope * early,
                             -softmax.slope_at_top(own * early, elsewhere * early));
-      return TopOverride<T>(unless_special, softmax.second, late(slope));
+      return TopOverride<T>(unless_special, softmax.lone_top_limit(scale), late(slope));
     };
     const TopOverride<T> unless_top = top_with(s.at_top, s.others + share_of_hard_label<T>(job));
     const auto slope_at = [=](const Weight<T>& w, T logit, T label) PN_INLINED {

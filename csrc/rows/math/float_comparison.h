@@ -237,7 +237,8 @@ struct FloatComparison {
     c.of_q = c.of_q * pick(any(!applies, q_is_higher), T(1), lesser);
     const Pair<T> depth = {zero_where(!applies, pick(q_is_higher, rest.top_q, rest.top_p)),
                            zero_where(!applies, -pick(q_is_higher, c.top_q, c.top_p))};
-    peak = {pick(applies, rest.top_p, peak.limit), depth.hi + depth.lo, {0, 0}, 0};
+    peak = {
+        pick(applies, halfway(rest.top_p, c.top_p), peak.limit), depth.hi + depth.lo, {0, 0}, 0};
     c.top_p = pick(applies, rest.top_p, c.top_p), c.top_q = pick(applies, rest.top_q, c.top_q);
     return depth;
   }

@@ -45,8 +45,9 @@ struct LogProb {
   static PN_FUNCTION Incoming<T> incoming(Team& team, const Softmax<T>& s) {
     const RowJob& job = team.job;
     const Scale<T> scale(job);
+    const T limit = s.lone_top_limit(scale);
     const Numbers<T, 3> g = sums_over_labels<3>(team, [&](Inputs<T> in) PN_INLINED {
-      return split_at_top(s.is_lone_top(scale, in.p), in.g);
+      return split_at_top(scale.shrunk(in.p) > limit, in.g);
     });
     const T at_entropy = job.with_entropy ? team.read(kG, job.labels.length) : T(0);
     return {g[0], g[1], at_entropy, g[2] + magnitude(at_entropy)};
@@ -64,8 +65,12 @@ struct LogProb {
         fused(at_entropy, s.mean - scale.scaled(s.gap_of_second(scale)), -(own + others));
     const T at_top =
         s.slope_at_top(own, others) + s.shrinking(at_entropy * s.moment) * s.probability_of_top();
-    const TopOverride<T> unless_top({s.kind, g.size == 0}, s.second, scale.late(at_top));
-    const OtherClasses<T> rest(s, scale, magnitude(at_second) + magnitude(at_entropy));
+    const TopOverride<T> unless_top({s.kind, g.size == 0}, s.lone_top_limit(scale),
+                                    scale.late(at_top));
+    // Where the top is tied, the entropy's whole gradient is as small as the moment.
+    const T largest = pick(at_entropy == 0, T(1), smaller(magnitude(s.moment), T(1)));
+    const OtherClasses<T> rest(s, scale, magnitude(at_second) + magnitude(at_entropy),
+                               largest * T(kHarmlessWeight));
     const T offset = rest.folded(at_second), of_gap = rest.folded(-at_entropy);
     const auto dense = [=](const Weight<T>& w) PN_INLINED {
       return rest.times(w, fused(scale.scaled(w.gap), of_gap, offset));

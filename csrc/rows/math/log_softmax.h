@@ -29,8 +29,10 @@ struct LogSoftmax {
   // sizes.
   template <class Team, class T>
   static PN_FUNCTION Numbers<T, 3> incoming(Team& team, const Softmax<T>& s) {
-    return sums<kOfP | 1 << kG, 3>(team, [s, scale = Scale<T>(team.job)](Inputs<T> in) PN_INLINED {
-      return split_at_top(s.is_lone_top(scale, in.p), in.g);
+    const Scale<T> scale(team.job);
+    const T limit = s.lone_top_limit(scale);
+    return sums<kOfP | 1 << kG, 3>(team, [=](Inputs<T> in) PN_INLINED {
+      return split_at_top(scale.shrunk(in.p) > limit, in.g);
     });
   }
 
@@ -41,7 +43,7 @@ struct LogSoftmax {
     if (is_only_summarising(team)) return suits_float(g[2]);
     const Scale<T> scale(team.job);
     const T own = scale.early(g[0]), others = scale.early(g[1]);
-    const TopOverride<T> unless_top({s.kind, g[2] == 0}, s.second,
+    const TopOverride<T> unless_top({s.kind, g[2] == 0}, s.lone_top_limit(scale),
                                     scale.late(s.slope_at_top(own, others)));
     const OtherClasses<T> rest(s, scale, magnitude(own + others));
     const T total = rest.folded(own + others);

@@ -130,9 +130,11 @@ struct Softmax {
   // The mean is negative, so nothing cancels.
   PN_FUNCTION T entropy() const { return log_sum - mean; }
 
-  // In a gradient, the top class has a formula of its own, unless it is in a tie.
-  PN_FUNCTION auto is_lone_top(const Scale<T>& scale, T logit) const {
-    return scale.shrunk(logit) > second;
+  // In a gradient, a class above this shrunk logit is the lone top one, and has a formula of its
+  // own. A near tie has no such class.
+  PN_FUNCTION T lone_top_limit(const Scale<T>& scale) const {
+    const auto leads = scale.scaled(gap_of_second(scale)) < T(-kLeadOfLoneTop);
+    return pick(leads, halfway(second, top), infinity<T>());
   }
   // The gradient own - P (own + others) at a lone top class, in a form that does not cancel.
   PN_FUNCTION T slope_at_top(T own, T others) const {
@@ -152,11 +154,13 @@ struct Softmax {
 template <class T>
 class OtherClasses {
  public:
-  PN_FUNCTION OtherClasses(const Softmax<T>& s, const Scale<T>& scale, T size)
+  // Weights below `harmless` times the second highest one may be taken for 0.
+  PN_FUNCTION OtherClasses(const Softmax<T>& s, const Scale<T>& scale, T size,
+                           T harmless = T(kHarmlessWeight))
       : second_(s.second),
         inverse_(s.inverse),
         shrinking_(s.shrinking),
-        flushing_(scale, s.shrinking(size * s.inverse), T(kHarmlessWeight)) {}
+        flushing_(scale, s.shrinking(size * s.inverse), harmless) {}
 
   template <Precision kPrecision>
   PN_FUNCTION Weight<T> weight(T logit) const {

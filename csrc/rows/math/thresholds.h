@@ -13,6 +13,10 @@ constexpr double kSlightRest = 1e-9;
 // a gradient, which is relative to the row's largest.
 constexpr double kHarmlessWeight = 0x1p-24;
 
+// A top class that leads by less than this scaled gap takes the other classes' formula in a
+// gradient. Its probability is then below 0.88, so at most three bits cancel.
+constexpr double kLeadOfLoneTop = 2;
+
 // No float32 weight has a scaled gap that is larger than this.
 constexpr double kDeepestGap = 100;
 

@@ -257,6 +257,14 @@ struct FromFloat {
   }
 };
 
+// Returns a logit that tells a top class from the others, even in a tile that has been made again
+// and has rounded another way.
+template <class T>
+PN_FUNCTION T halfway(T second, T top) {
+  const T middle = fused(second, T(0.5), top * T(0.5));
+  return pick(middle < top, middle, second);
+}
+
 // The kind of a row that is defined. In float32, no difference from its top logit may overflow.
 template <class T>
 PN_FUNCTION T regular_unless_huge(T top) {

@@ -31,8 +31,9 @@ from .._declarations import (
 )
 from .._logits.portable import pieces
 from .._runtime import cuda_library
+from .._runtime.self_check import described
 from . import like_the_cpu, streams, truth
-from .report import functions_of
+from .report import LINEAR_LOGITS, RAISED, functions_of
 from .tensors import from_bits, tensor_of, to_bits, values_of
 
 _PIECE = 1000
@@ -193,14 +194,13 @@ def _of_logits(name: str, operands: list[paddle.Tensor]) -> paddle.Tensor:
 
 
 def _errors(name: str, dtype: str, backend: str, device: str) -> Iterator[Error]:
+    yield 0, ""
     if name in streams.CHECKS:
-        yield 0, ""
         yield from ((math.inf, each) for each in streams.CHECKS[name](dtype))
         return
-    check = _check_exact if name in EXACT else _check_elementwise
-    yield from (_check_of_logits if name in OF_LOGITS else check)(
-        name, dtype, backend == "portable"
-    )
+    if name != LINEAR_LOGITS:
+        check = _check_of_logits if name in OF_LOGITS else _check_elementwise
+        yield from (_check_exact if name in EXACT else check)(name, dtype, backend == "portable")
     if backend == "native" and device != "cpu":
         yield from ((math.inf, each) for each in like_the_cpu.differences(name, dtype, device))
 
@@ -215,7 +215,7 @@ def main(backend: Any, device: str, library: str | None = None) -> None:
             try:
                 share, place = max(_errors(name, dtype, backend, device))
             except Exception as error:
-                share, place = math.inf, f"{type(error).__name__}: {str(error).strip()[:300]}"
+                share, place = math.inf, f"{RAISED}{described(error)}"
             print(json.dumps([name, dtype, share, place]), flush=True)
 
 

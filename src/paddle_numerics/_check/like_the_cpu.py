@@ -20,8 +20,9 @@ from .._compat.convert import reinterpreted
 from .._compat.dtypes import FLOAT8S, FLOATS, FORMATS, INTEGERS, dtype_of
 from .._declarations import ELEMENTWISE, EXACT, FUNCTIONS, OF_LOGITS, OPERAND_COUNTS
 from .._runtime import cuda_library
-from .._runtime.self_check import tell
-from . import rows_like_the_cpu
+from .._runtime.self_check import described, tell
+from . import rows_like_the_cpu, tiles_like_the_cpu
+from .report import LINEAR_LOGITS
 from .tensors import tensor_of, values_of
 
 # Rows that are no whole number of packs, and enough of them for several blocks and folds.
@@ -109,6 +110,8 @@ def _of_other_dtypes(name: str, device: str) -> dict[str, list[bytes]]:
 
 
 def differences(name: str, dtype: str, device: str) -> list[str]:
+    if name == LINEAR_LOGITS:
+        return list(tiles_like_the_cpu.differences(dtype, device))
     if name in OF_LOGITS:
         return list(rows_like_the_cpu.differences(name, dtype, device))
     expected, found = (_everything(name, dtype, each) for each in ("cpu", device))
@@ -129,13 +132,13 @@ def main(device: str, library: str) -> int:
     try:
         cuda_library.use(Path(library))
         with pn.backend("native"), np.errstate(all="ignore"):
-            for name, dtype in itertools.product(FUNCTIONS, FLOATS):
+            for name, dtype in itertools.product((*FUNCTIONS, LINEAR_LOGITS), FLOATS):
                 tell(f"checking {name}, {dtype}")
                 if found := differences(name, dtype, device):
-                    tell(f"failed: {name}, {dtype}: {found[0]}")
+                    tell(f"failed: a wrong value in {name}, {dtype}: {found[0]}")
                     return 1
     except Exception as error:
-        tell(f"failed: {type(error).__name__}: {' '.join(str(error).split())[-300:]}")
+        tell(f"raised: {described(error)}")
         raise
     tell("passed")
     return 0

@@ -12,6 +12,8 @@ from .._compat.dtypes import FLOATS
 from .._declarations import FUNCTIONS
 from .._runtime.self_check import environment_for
 
+RAISED = "raised "  # It starts the description of an error, as opposed to a wrong value.
+LINEAR_LOGITS = "LinearLogits"
 OF_STREAMS = ("a second stream", "a CUDA graph")
 
 
@@ -25,7 +27,7 @@ class Outcome(NamedTuple):
 def functions_of(backend: str, device: str) -> tuple[str, ...]:
     """What is checked of a path."""
     on_our_kernels = backend == "native" and device != "cpu"
-    return (*FUNCTIONS, *OF_STREAMS) if on_our_kernels else tuple(FUNCTIONS)
+    return (*FUNCTIONS, LINEAR_LOGITS, *OF_STREAMS) if on_our_kernels else tuple(FUNCTIONS)
 
 
 def run(backend: str, device: str, cuda_library: Path | None = None) -> Outcome:

@@ -9,6 +9,8 @@ from .like_the_cpu import everyday, numbers_of, results_of
 from .report import OF_STREAMS
 from .tensors import tensor_of
 
+_SLOW_STEPS = 100  # Each moves 128 MiB, which takes a GPU longer than Python takes to queue it.
+
 
 def _inputs(seed: int, dtype: str) -> list[paddle.Tensor]:
     """y is broadcast, so that its gradient needs a workspace."""
@@ -38,9 +40,10 @@ def on_a_second_stream(dtype: str) -> Iterator[str]:
     expected = _numbers(_results(*later))
     with paddle.device.stream_guard(paddle.device.Stream()):
         # The inputs arrive behind slow work, so a kernel on any other stream reads the old ones.
-        slow = paddle.ones([2048, 2048])
-        for _ in range(50):
-            paddle.matmul(slow, slow)
+        # That work is no matmul, which would stay on the first stream.
+        slow = paddle.ones([2**24])
+        for _ in range(_SLOW_STEPS):
+            slow.add_(slow)
         _overwrite(inputs, later)
         if _numbers(_results(*inputs)) != expected:
             yield "the results differ from those on the first stream"

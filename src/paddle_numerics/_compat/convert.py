@@ -6,6 +6,7 @@ import paddle
 from paddle import Tensor
 
 from . import private
+from .devices import is_on_cpu, typed_place
 from .dtypes import COMPLEXES, FLOAT8S, FORMATS, HALVES, INTEGERS, PARTS, dtype_of
 from .mode import Mode
 
@@ -63,7 +64,7 @@ def _through(x: Tensor, scale: float) -> Tensor:
 
     They underflow here: on the way forward for a small `scale`, and as gradients for a large one.
     """
-    if paddle.in_dynamic_mode() and not x.place.is_cpu_place():
+    if paddle.in_dynamic_mode() and not is_on_cpu(x):
         return x
     return x * constant(scale, "float32", x) * constant(1 / scale, "float32", x)
 
@@ -79,8 +80,7 @@ def widen(x: Tensor) -> Tensor:
 
 def computable(x: Tensor) -> Tensor:
     """Widened only on a CPU. Other devices are faster in a half type."""
-    is_on_cpu = x.place.is_cpu_place() if isinstance(x, Tensor) else paddle.get_device() == "cpu"
-    return widen(x) if is_on_cpu else x
+    return widen(x) if is_on_cpu(x) else x
 
 
 def narrow(x: Tensor, dtype: str) -> Tensor:
@@ -91,11 +91,14 @@ def narrow(x: Tensor, dtype: str) -> Tensor:
 
 
 def reinterpreted(x: Tensor, dtype: str) -> Tensor:
-    """In dynamic mode: a copy of the bits of `x`, as another dtype of the same width."""
+    """Returns the bits of a dynamic tensor as another dtype of the same width, for reading only."""
+    has_views = paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"]
+    if has_views and x.ndim and x.is_contiguous():
+        return x.detach().view(dtype)
     copy = x.detach().clone()
-    if paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"]:
+    if has_views:
         return copy.view(dtype)
-    private.set_dtype(copy, getattr(paddle, dtype))  # `view` raises under that flag
+    private.set_dtype(copy, typed_place(copy), getattr(paddle, dtype))
     return copy
 
 

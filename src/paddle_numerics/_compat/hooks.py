@@ -100,13 +100,25 @@ def _install(handlers: Mapping[Any, Any]) -> None:
         signal.signal(number, handler)
 
 
+def _frame_of_pass() -> FrameType:
+    """In a hook: returns the frame of `backward` or `paddle.grad`."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("paddle_numerics."):
+        frame = frame.f_back
+    return frame
+
+
 def is_last_backward() -> bool:
     """In a hook: whether the pass that has called it frees the graph."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("paddle_numerics."):
-        frame = frame.f_back
+    frame = _frame_of_pass()
     # paddle.grad works on a copy of the graph, and so frees nothing.
-    if not frame or frame.f_code.co_name != "backward":
+    if frame.f_code.co_name != "backward":
         return False
     given = frame.f_locals
     return not given.get("retain_graph", True) and not given.get("create_graph")
+
+
+def notes_of_pass() -> dict[Any, Any]:
+    """In a hook: returns a dictionary that lasts as long as the pass, however that ends."""
+    notes: dict[Any, Any] = _frame_of_pass().f_locals.setdefault("paddle_numerics_notes", {})
+    return notes

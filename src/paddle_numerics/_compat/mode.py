@@ -55,11 +55,6 @@ def current_mode() -> Mode:
     return Mode.PROGRAM
 
 
-def is_capturing() -> bool:
-    """A CUDA graph's capture can neither wait for the device nor follow what it finds."""
-    return bool(not private.IS_CPU_BUILD and private.is_capturing and private.is_capturing())
-
-
 def is_traced_by_sot() -> bool:
     """The default to_static first traces each call alone, and can then still leave its graph."""
     frames = (frame for frame, _ in traceback.walk_stack(None))

@@ -7,13 +7,6 @@ from typing import Any, TypeVar
 
 import paddle
 
-IS_CPU_BUILD = not (
-    paddle.is_compiled_with_cuda()
-    or paddle.is_compiled_with_xpu()
-    or paddle.is_compiled_with_ipu()
-    or paddle.device.get_all_custom_device_type()
-)
-
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _missing: list[str] = []
@@ -66,6 +59,9 @@ unlisted_mesh = _find("paddle.base.core", "ProcessMesh", for_native=False)
 # The operators that auto_cast runs in a half type, and those that it runs in float32.
 autocast_lists = _find("paddle.base.core", "_get_amp_op_list", for_native=False)
 
+# Whether a tensor still has its memory, which sharding frees.
+has_memory = _find("paddle", "Tensor._is_initialized", for_native=False)
+
 # Paddle 3.2 has no public way to ask whether a CUDA graph is being captured.
 is_capturing = _find("paddle.base.core", "is_cuda_graph_capturing")
 
@@ -92,17 +88,8 @@ _force_dynamic = _find("paddle.jit.marker", "force_dynamic", for_native=False)
 _SotExtraInfo = _find("paddle.jit.sot.utils.exceptions", "SotExtraInfo", for_native=False)
 
 
-def set_dtype(x: paddle.Tensor, dtype: Any) -> None:
+def set_dtype(x: paddle.Tensor, typed_place: Any, dtype: Any) -> None:
     """Keeps the bytes, if the dtype is as wide as that of `x`."""
-    core, place = paddle.base.core, x.place
-    if place.is_gpu_place():
-        typed_place = core.CUDAPlace(place.gpu_device_id())
-    elif place.is_xpu_place():
-        typed_place = core.XPUPlace(place.xpu_device_id())
-    elif place.is_custom_place():
-        typed_place = core.CustomPlace(place.custom_device_type(), place.custom_device_id())
-    else:
-        typed_place = core.CPUPlace()
     x.get_tensor()._mutable_data(typed_place, VAR_TYPES[dtype])
 
 

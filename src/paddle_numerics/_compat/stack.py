@@ -1,5 +1,6 @@
 """What only the Python stack tells about autograd. If a name is gone, the answers are safe."""
 
+import inspect
 import sys
 from collections.abc import Hashable, Iterator
 from types import FrameType
@@ -46,10 +47,11 @@ def as_first_computed(choice: str, opened_in: FrameType | None, default: str) ->
     return choice
 
 
-def _repeatable_runs() -> Iterator[tuple[Any, bool]]:
-    """For each `recompute` around this call, innermost first: its state, and whether it repeats.
+def _repeatable_runs() -> Iterator[tuple[Any, bool, FrameType]]:
+    """Yields the state of each `recompute` around this call, whether it repeats, and its frame.
 
-    The reentrant kind is a PyLayer, as are the copies of it that training libraries have.
+    The innermost comes first. The reentrant kind is a PyLayer, as are the copies of it that
+    training libraries have.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame:
@@ -58,15 +60,49 @@ def _repeatable_runs() -> Iterator[tuple[Any, bool]]:
         if name in ("forward", "backward") and first_argument != "self":
             context = frame.f_locals.get(first_argument)
             if isinstance(context, PyLayerContext):
-                yield context, name == "backward"
+                yield context, name == "backward", frame
         elif _is_recompute_run(frame):
-            yield frame.f_locals["storage"], name == "unpack"
+            yield frame.f_locals["storage"], name == "unpack", frame
         frame = frame.f_back
+
+
+def _mark_of(state: Any) -> object:
+    """Stands for a run without keeping its tensors alive."""
+    return vars(state).setdefault("paddle_numerics_mark", object())
+
+
+def innermost_run() -> tuple[object, bool] | None:
+    return next(((_mark_of(state), repeats) for state, repeats, _ in _repeatable_runs()), None)
+
+
+def first_run_mark() -> object:
+    """Returns a mark of the innermost PyLayer whose forward pass is around this call, or None."""
+    contexts = (each for each, repeats, _ in _repeatable_runs() if not repeats)
+    return next((_mark_of(each) for each in contexts if isinstance(each, PyLayerContext)), None)
+
+
+def is_inside(mark: object) -> bool:
+    return any(_mark_of(state) is mark for state, _, _ in _repeatable_runs())
+
+
+def _holds(nest: Any, wanted: object) -> bool:
+    if nest is wanted or not isinstance(nest, (tuple, list, dict)):
+        return nest is wanted
+    return any(_holds(each, wanted) for each in (nest.values() if isinstance(nest, dict) else nest))
+
+
+def is_argument_of_pylayer(wanted: object) -> bool:
+    for state, repeats, frame in _repeatable_runs():
+        if isinstance(state, PyLayerContext) and not repeats:
+            names, more, keywords, given = inspect.getargvalues(frame)
+            if _holds([given.get(str(each)) for each in (*names, more, keywords)], wanted):
+                return True
+    return False
 
 
 def as_first_run(topic: Hashable, value: int) -> int:
     """`value`; but where `recompute` repeats a function, the first that its first run noted."""
-    for state, repeats in _repeatable_runs():
+    for state, repeats, _ in _repeatable_runs():
         notes = vars(state).setdefault("paddle_numerics_notes", {})
         if repeats:
             return int(notes.get(topic, value))

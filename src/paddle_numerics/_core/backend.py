@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 import paddle
 
+from .._compat.devices import IS_CPU_BUILD, device_of, is_gpu
 from .._compat.dtypes import COMPLEXES, dtype_of
 from .._compat.mode import DYNAMIC, Mode, current_mode
-from .._compat.private import IS_CPU_BUILD
 from .._compat.stack import as_first_computed, recompute_runs
 from .._runtime import cuda, cuda_library, libraries
 from .._runtime.cuda import Decision
@@ -69,7 +69,7 @@ def _require_native(mode: Mode, device: str) -> None:
         obstacle: str | None = "its operators cannot be exported to ONNX"
     elif device == "cpu":
         obstacle = libraries.adapter.obstacle()
-    elif device.startswith("gpu"):
+    elif is_gpu(device):
         obstacle = cuda_library.library.obstacle()
     else:
         obstacle = f"it has no kernels for {device}"
@@ -89,7 +89,7 @@ def _decide(name: str, mode: Mode, device: str) -> Decision:
         return Decision(True, f"the backend is native, and {what} loaded")
     if mode.may_run_elsewhere:
         return Decision(False, "the graph may be loaded where this package is absent")
-    if device.startswith("gpu"):
+    if is_gpu(device):
         return cuda.decide(device)
     if device != "cpu":
         return Decision(False, f"there are no kernels for {device}")
@@ -135,19 +135,10 @@ def is_native(mode: Mode, device: str, operands: Sequence[paddle.Tensor] = ()) -
     return decision.is_native
 
 
-def _device_of(mode: Mode, tensor: paddle.Tensor) -> str:
-    if mode is not DYNAMIC:
-        return str(paddle.get_device())
-    place = tensor.place
-    if place.is_gpu_place():
-        return f"gpu:{place.gpu_device_id()}"
-    return "cpu" if place.is_cpu_place() else str(place)
-
-
 def is_native_for(mode: Mode, operands: Sequence[paddle.Tensor]) -> bool:
     """For operands of one dtype and device."""
     x = operands[0]
-    return dtype_of(x) not in COMPLEXES and is_native(mode, _device_of(mode, x), operands)
+    return dtype_of(x) not in COMPLEXES and is_native(mode, device_of(x), operands)
 
 
 def is_native_together(choices: Sequence[int]) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from .._compat import private
 from .._compat.convert import cast, constant
+from .._compat.devices import IS_CPU_BUILD, device_of, is_gpu, is_pinned
 from .._compat.dtypes import (
     COMPLEXES,
     FLOAT8S,
@@ -26,7 +26,7 @@ from .._compat.mode import DYNAMIC, Mode, captured
 Operand: TypeAlias = "Tensor | complex | np.number[Any] | np.bool_"
 
 
-# Hashing a dtype and reading a place are each a good part of the cost of a small call.
+# Hashing a dtype is a good part of the cost of a small call.
 _FLOAT_DTYPES = {dtype for dtype, name in NAMES.items() if name in FLOATS}
 
 
@@ -41,12 +41,10 @@ def plain_device(x: Any, y: Any) -> str | None:
         and ((other := y.dtype) is dtype or other == dtype)
     ):
         return None
-    if private.IS_CPU_BUILD:
+    if IS_CPU_BUILD:
         return "cpu"
-    a, b = x.place, y.place
-    if a.is_gpu_place() and b.is_gpu_place() and a.gpu_device_id() == b.gpu_device_id():
-        return f"gpu:{a.gpu_device_id()}"
-    return "cpu" if a.is_cpu_place() and b.is_cpu_place() else None
+    device = device_of(x)
+    return device if device == device_of(y) and (device == "cpu" or is_gpu(device)) else None
 
 
 def is_tensor(value: object) -> bool:
@@ -102,7 +100,7 @@ def _check_operand(function: str, name: str, value: Any, dtypes: tuple[str, ...]
 
 def _unpinned(value: Any) -> Any:
     """A DataLoader's batches are in pinned memory, and any stock operator takes them to the GPU."""
-    if isinstance(value, Tensor) and str(value.place) == "Place(gpu_pinned)":
+    if is_pinned(value):
         return paddle.stack([value]).squeeze(0)  # keeps every bit, and the gradient
     return value
 

@@ -78,7 +78,7 @@ def _as_it_is_now(x: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def _unfrozen(operands: Sequence[Tensor]) -> Iterator[None]:
+def unfrozen(operands: Sequence[Tensor]) -> Iterator[None]:
     """As with Paddle's own operators, the flags of the forward pass count."""
     frozen = [x for x in operands if x.stop_gradient]
     for x in frozen:
@@ -112,7 +112,7 @@ class _Hook:
                 return gradient(arrived.detach())
             if [x.inplace_version for x in operands] != self._versions:
                 raise RuntimeError("an operand has been changed by an inplace operation")
-            with _unfrozen([operands[i] for i in self._wanted]):
+            with unfrozen([operands[i] for i in self._wanted]):
                 return gradient_with_history(arrived, *operands)
 
 

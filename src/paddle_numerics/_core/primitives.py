@@ -6,12 +6,14 @@ With `FLAGS_check_nan_inf` any infinity raises, so none may arise where the resu
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import paddle
 from paddle import Tensor
 
-from .._compat.convert import constant, narrow, widen
+from .._compat.convert import constant, narrow, whole_number, widen
+from .._compat.devices import has_every_kernel, is_on_cpu
 from .._compat.dtypes import HALVES, dtype_of, format_of
 from .._compat.mode import Mode
 
@@ -39,6 +41,11 @@ def where(condition: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
     return paddle.where(condition, a, b)
 
 
+def each_class(of_row: Tensor, like: Tensor) -> Tensor:
+    """Returns a row's condition in the shape of `like`."""
+    return of_row & paddle.ones_like(like, "bool")
+
+
 def reusing(scratch: Tensor, method: str, *others: Tensor) -> Tensor:
     """`scratch.method(*others)`, in place if possible: fresh memory costs more than a pass."""
     return getattr(scratch, f"{method}_" if paddle.in_dynamic_mode() else method)(*others)
@@ -63,7 +70,7 @@ def reciprocal(x: Tensor) -> Tensor:
 
 def _prefers_xor(condition: Tensor) -> bool:
     """On a CPU it is several times as quick as Paddle's negations. XPU lacks it."""
-    return bool(paddle.in_dynamic_mode() and condition.place.is_cpu_place())
+    return bool(paddle.in_dynamic_mode()) and is_on_cpu(condition)
 
 
 def is_false(condition: Tensor) -> Tensor:
@@ -98,13 +105,6 @@ def infinities(like: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     # 1 / 0, -1 / 0, 0 / 0 or 0 / 1.
     sign = reusing(positive.astype(like.dtype), "subtract", negative.astype(like.dtype))
     return reusing(sign, "divide", is_false(positive | negative).astype(like.dtype))
-
-
-def has_every_kernel(x: Tensor) -> bool:
-    """Other devices lack some operators, and most of them in float64."""
-    if paddle.in_dynamic_mode():
-        return bool(x.place.is_cpu_place() or x.place.is_gpu_place())
-    return bool(paddle.get_device().startswith(("cpu", "gpu")))
 
 
 def extended(x: Tensor) -> Tensor:
@@ -174,3 +174,24 @@ def amplified(zero: Tensor, condition: Tensor) -> Tensor:
     """`zero` again. Where `condition` holds, any gradient but 0 comes back infinite."""
     factor = where(condition, format_of(zero).max, paddle.ones_like(zero))
     return zero * factor * factor * factor
+
+
+def _flat_places(length: int, places: Tensor) -> Tensor:
+    """Turns places in rows of this length into places among all their elements."""
+    starts = paddle.arange(math.prod(places.shape[:-1]), device=places.place)
+    starts = (starts * whole_number(length, places)).unsqueeze(-1)
+    return (places.reshape([len(starts), places.shape[-1]]) + starts).reshape([-1])
+
+
+def picked(rows: Tensor, places: Tensor) -> Tensor:
+    """Does what `take_along_axis` does on the last axis. A CUDA graph could not replay that."""
+    if not paddle.in_dynamic_mode() or is_on_cpu(rows) or not places.size:
+        return paddle.take_along_axis(rows, places, -1, broadcast=False)
+    return rows.reshape([-1]).gather(_flat_places(rows.shape[-1], places)).reshape(places.shape)
+
+
+def added_at(length: int, places: Tensor, terms: Tensor) -> Tensor:
+    """In dynamic mode: returns a matrix of zeros, with each row's terms added at their places."""
+    zeros = paddle.zeros([len(places) * length], terms.dtype, device=places.place)
+    index = _flat_places(length, places).unsqueeze(-1)
+    return paddle.scatter_nd_add(zeros, index, terms.reshape([-1])).reshape([len(places), length])

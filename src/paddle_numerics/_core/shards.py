@@ -54,7 +54,14 @@ class Sharding:
 
     def local(self, x: Tensor, cuts: Cuts) -> Tensor:
         """This rank's shard of `x`. A tensor that is not distributed counts as replicated."""
-        placements = _placements(x.ndim, [cut if self._spans(x, cut) else None for cut in cuts])
+        return self.local_as(x, [cut if self._spans(x, cut) else None for cut in cuts], cuts)
+
+    def cuts_of(self, x: Tensor) -> Cuts:
+        return cuts_of(x) or [None] * self.mesh.ndim
+
+    def local_as(self, x: Tensor, own: Cuts, cuts: Cuts) -> Tensor:
+        """Returns the shard of `x` under its `own` cuts, for work that is split by `cuts`."""
+        placements = _placements(x.ndim, own)
         # What is broadcast along an axis that is cut gets a part of its gradient on each rank.
         of_gradient = [
             dist.Partial() if cut is not None and each.is_replicated() else each
@@ -95,6 +102,14 @@ def elementwise(function: str, operands: list[Any], compute: Callable[..., Tenso
         return result.detach() if example.stop_gradient else result
     result = compute(*each_tensor(lambda x: sharding.local(x, sharding.cuts)))
     return sharding.distributed(result, sharding.cuts, shape)
+
+
+def whole(x: Tensor | None) -> Tensor | None:
+    """Gathers distributed integers into a plain tensor. A rank outside the mesh gets None."""
+    if x is None or not any_is_distributed([x]):
+        return x
+    sharding = Sharding("", [x], x.shape)
+    return sharding.local(x, [None] * sharding.mesh.ndim) if sharding.has_this_rank else None
 
 
 def with_memory(labels: Tensor) -> Tensor:

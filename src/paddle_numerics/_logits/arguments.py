@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from paddle import Tensor
 
 from .._compat.convert import cast, constant, narrow, widen
+from .._compat.devices import is_on_cpu
 from .._compat.dtypes import FLOATS, HALVES, INTEGERS, dtype_of, name_of, promote
 from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import with_axis
@@ -20,10 +21,10 @@ from .._core.operands import (
     checked_beside,
     require_tensor,
 )
-from .._declarations import OF_LOGITS
+from .._declarations import ALL_OF_LOGITS
 from .call import RowCall
 from .linear_logits import LinearLogits
-from .options import checked_options, flag, integer
+from .options import checked_options, flag, integer, one_axis
 
 _LABEL_DTYPES = tuple(each for each in INTEGERS if each != "bool")
 
@@ -37,10 +38,11 @@ def call_of(
     dtype: Any,
     keepdim: Any = True,
     row_mask: Any = None,
+    exclude: Any = None,
     **options: Any,
 ) -> RowCall:
     """`given` has the logits, and then any labels."""
-    declared = OF_LOGITS[function]
+    declared = ALL_OF_LOGITS[function]
     logits = dict(zip(declared.parameters, given, strict=False))
     for name, value in logits.items():
         if not isinstance(value, LinearLogits):
@@ -50,7 +52,7 @@ def call_of(
     labels = None
     if declared.labels:
         labels = _beside(mode, function, declared.labels, given[-1], operands[0])
-    are_soft = function == "cross_entropy_from_logits" and dtype_of(labels) in FLOATS
+    are_soft = declared.takes_soft_labels and dtype_of(labels) in FLOATS
     # Integers that are to give float64 must not pass through float32.
     are_integers = dtype is not None and all(dtype_of(x) in INTEGERS for x in operands)
     needs_float64 = (are_integers and name_of(dtype) == "float64") or (
@@ -58,11 +60,16 @@ def call_of(
     )
     own = "float64" if needs_float64 else _common_dtype(operands)
     if dtype is None:
-        dtype = "float32" if declared.labels and own in HALVES else own
+        dtype = "float32" if declared.half_gives_float32 and own in HALVES else own
     else:
         dtype = _result_dtype(function, dtype, own)
-    keepdim, checked_ones = flag(function, "keepdim", keepdim), checked_options(function, options)
-    call = RowCall(function, operands, own, axis, dtype, checked_ones, keepdim)
+    k = _checked_k(function, options.pop("k")) if "k" in options else 0
+    is_linear = any(isinstance(x, LinearLogits) for x in operands)
+    checked_ones = checked_options(function, options, of_linear_logits=is_linear)
+    keepdim = flag(function, "keepdim", keepdim)
+    call = RowCall(function, operands, own, axis, dtype, checked_ones, keepdim, k=k)
+    if exclude is not None:
+        call = _with_excluded(call, _beside(mode, function, "exclude", exclude, operands[0]))
     if labels is not None:
         call = _with_soft_labels(call, labels) if are_soft else _with_labels(call, labels)
     return (
@@ -73,8 +80,8 @@ def call_of(
 
 
 def check_linear_logits(function: str, given: tuple[Any, ...], axis: Any) -> None:
-    """For a call that is given one."""
-    declared = OF_LOGITS[function]
+    """Checks a call that has a LinearLogits."""
+    declared = ALL_OF_LOGITS[function]
     if not declared.reduces:
         raise TypeError(
             f"{function}(): its result is as large as the logits, so it takes no LinearLogits. "
@@ -83,7 +90,7 @@ def check_linear_logits(function: str, given: tuple[Any, ...], axis: Any) -> Non
     if declared.labels:
         require_tensor(function, declared.labels, given[-1])
     last = max(getattr(x, "ndim", 0) for x in given[: len(declared.parameters)]) - 1
-    if integer(function, "axis", axis) not in (-1, last):
+    if one_axis(function, axis) not in (-1, last):
         raise ValueError(
             f"{function}(): a LinearLogits has its classes last, but 'axis' is {axis}. Pass its "
             ".dense()"
@@ -95,7 +102,8 @@ def _checked_logits(mode: Mode, function: str, logits: dict[str, Any]) -> list[A
     if len(tensors) == len(logits):
         return list(checked(mode, function, logits, FLOATS + INTEGERS).values())
     logits = logits | (checked(mode, function, tensors, FLOATS + INTEGERS) if tensors else {})
-    check_same_device(function, logits)
+    if mode is DYNAMIC:
+        check_same_device(function, logits)
     operands = list(logits.values())
     check_shapes(function, operands[0], operands[-1])
     return operands
@@ -108,7 +116,7 @@ def _common_dtype(operands: list[Any]) -> str:
 
 def _class_axis(function: str, operands: dict[str, Tensor], axis: Any) -> int:
     """Counted from the end."""
-    axis = integer(function, "axis", axis)
+    axis = one_axis(function, axis)
     index: int = axis - max(x.ndim for x in operands.values()) * (axis >= 0)
     for name, x in operands.items():
         if not -x.ndim <= index < 0:
@@ -139,9 +147,26 @@ def _beside(mode: Mode, function: str, name: str, value: Any, x: Tensor) -> Tens
     return checked_beside(mode, function, name, value, x)
 
 
+def _checked_k(function: str, k: Any) -> int:
+    if (count := integer(function, "k", k)) < 1:
+        raise ValueError(f"{function}(): 'k' must be from 1 to the number of classes, not {k}")
+    return count
+
+
 def _with_labels(call: RowCall, labels: Tensor) -> RowCall:
+    assert call.declared.labels
+    has_axis = labels.ndim == call.operands[0].ndim
+    return call._replace(label=_as_labels(call, call.declared.labels, labels), keepdim=has_axis)
+
+
+def _with_excluded(call: RowCall, excluded: Tensor) -> RowCall:
+    return call._replace(excluded=_as_labels(call, "exclude", excluded))
+
+
+def _as_labels(call: RowCall, name: str, labels: Tensor) -> Tensor:
+    """Checks them, and gives them an axis in the place of the classes."""
     function, x, axis = call.function, call.operands[0], call.axis
-    name, takes_many = OF_LOGITS[function].labels, function == "log_prob_from_logits"
+    takes_many = not call.declared.takes_soft_labels
     if dtype_of(labels) not in _LABEL_DTYPES:
         accepted = ", ".join(_LABEL_DTYPES + FLOATS * (not takes_many))
         raise TypeError(
@@ -157,7 +182,7 @@ def _with_labels(call: RowCall, labels: Tensor) -> RowCall:
             + ("" if takes_many else ", of extent 1. Soft labels must have a float dtype")
         )
     labels = shards.with_memory(labels)
-    return call._replace(label=labels if has_axis else with_axis(labels, axis), keepdim=has_axis)
+    return labels if has_axis else with_axis(labels, axis)
 
 
 def _with_soft_labels(call: RowCall, labels: Tensor) -> RowCall:
@@ -223,9 +248,10 @@ def with_a_masked_class(call: RowCall) -> RowCall:
 
 def check_whole_rows(mode: Mode, call: RowCall, classes: int) -> None:
     """The labels are checked only where reading them means no waiting."""
-    if mode is DYNAMIC and call.label is not None and call.label.place.is_cpu_place():
+    named = call.named_classes
+    if mode is DYNAMIC and named is not None and is_on_cpu(named):
         mask = None if call.row_mask is None else call.row_mask.numpy()
-        check_classes(call, classes, call.label.numpy(), mask)
+        check_classes(call, classes, named.numpy(), mask)
     else:
         check_classes(call, classes, None)
 
@@ -234,16 +260,26 @@ def check_classes(
     call: RowCall, classes: int, labels: NDArray[Any] | None, row_mask: NDArray[Any] | None = None
 ) -> None:
     """`classes` are those of all ranks."""
-    if classes == 0 and call.function not in ("log_softmax", "logsumexp"):
+    if classes == 0 and not call.declared.takes_empty_rows:
         raise ValueError(f"{call.function}(): the class axis is empty")
+    if 0 <= classes < call.k:
+        raise ValueError(
+            f"{call.function}(): 'k' must be from 1 to the {classes} classes, not {call.k}"
+        )
     if labels is None:
         return
     ignore_index = call.options.ignore_index
     labels = labels.astype("i8", copy=False)
     if not labels.size or np.maximum.reduce(labels.view("u8"), None) < classes:
         return  # As an unsigned number, a negative label is larger than any class.
-    is_bad = ((labels < 0) | (labels >= classes)) & (labels != np.int64(ignore_index))
+    is_bad = labels >= classes
+    if call.excluded is None:
+        is_bad = (is_bad | (labels < 0)) & (labels != np.int64(ignore_index))
     bad = labels[is_bad if row_mask is None else is_bad & (row_mask != 0)]
+    if bad.size and call.excluded is not None:
+        raise ValueError(
+            f"{call.function}(): 'exclude' has {bad[0]}, but there are {classes} classes"
+        )
     if bad.size:
         raise ValueError(
             f"{call.function}(): the label {bad[0]} is neither one of the {classes} classes nor "

@@ -13,6 +13,7 @@ from .portable.logsumexp import LogSumExp
 
 _LOG_SOFTMAX = RowOperator("log_softmax", one_operand.LogSoftmax)
 _LOG_PROB = RowOperator("log_prob_from_logits", labels.AtLabels, labels.results)
+_TOP_K = RowOperator("topk_from_logits", labels.AtLabels, labels.results)
 _LOGSUMEXP = RowOperator("logsumexp", LogSumExp)
 _CROSS_ENTROPY = RowOperator(
     "cross_entropy_from_logits", cross_entropy.CrossEntropy, cross_entropy.results
@@ -144,6 +145,34 @@ def log_prob_from_logits(
 
 
 @entry_point(input="x", dim="axis")
+def topk_from_logits(
+    x: Tensor | LinearLogits,
+    k: int,
+    axis: int = -1,
+    name: str | None = None,
+    *,
+    temperature: float = 1.0,
+    dtype: Any = None,
+    group: Group | None = None,
+    row_mask: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The `k` most probable classes of each row, as `(log_prob, indices)`.
+
+    The highest logit comes first, and of equal ones the lower index. `log_prob` is
+    `log_prob_from_logits(x, indices)`, and the other arguments are as there. A row that `row_mask`
+    drops has the indices -100.
+
+    >>> log_prob, indices = pn.topk_from_logits(paddle.to_tensor([-200.0, 0.0, -200.0]), 2)
+    >>> log_prob[1].item(), indices.tolist()
+    (-200.0, [1, 0])
+    """
+    log_prob, indices = _TOP_K(
+        x, k=k, axis=axis, temperature=temperature, dtype=dtype, group=group, row_mask=row_mask
+    )
+    return log_prob, indices
+
+
+@entry_point(input="x", dim="axis")
 def cross_entropy_from_logits(
     x: Tensor | LinearLogits,
     target: Tensor,
@@ -205,17 +234,23 @@ def logsumexp(
     dtype: Any = None,
     group: Group | None = None,
     row_mask: Tensor | None = None,
+    exclude: Tensor | None = None,
 ) -> Tensor:
     """`log(sum(exp(x / temperature)))` along one `axis`, which must be given.
 
-    A row of only -inf, or an empty one, gives -inf and a gradient of 0. The other arguments are as
-    for `kl_from_logits`.
+    A row of only -inf, or an empty one, gives -inf and a gradient of 0. `exclude` has integers,
+    shaped as the labels of `log_prob_from_logits` are. Those classes count as -inf, and a negative
+    one excludes nothing. The other arguments are as for `kl_from_logits`.
 
     >>> f"{pn.logsumexp(paddle.to_tensor([0.0, -40.0]), -1).item():.3e}"
     '4.248e-18'
+    >>> x = paddle.to_tensor([40.0, 1.0, 1.0])
+    >>> round(pn.logsumexp(x, -1, exclude=paddle.to_tensor(0)).item(), 3)
+    1.693
     """
     return _LOGSUMEXP(
         x,
+        exclude=exclude,
         axis=axis,
         keepdim=keepdim,
         temperature=temperature,

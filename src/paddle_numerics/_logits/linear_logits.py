@@ -1,29 +1,33 @@
 """Logits that stand for the product of an output layer, and are never made whole."""
 
-import copy
-import math
+from collections.abc import KeysView
 from typing import Any
 
 import paddle
 from paddle import Tensor
 
 from .._compat.autocast import dtype_of_matmul, without_autocast
-from .._compat.convert import cast, computable, narrow
-from .._compat.dtypes import FLOATS, dtype_of, format_of, promote
+from .._compat.convert import detached
+from .._compat.dtypes import FLOATS, dtype_of, promote
 from .._compat.mode import DYNAMIC, Mode, captured, current_mode
+from .._core import shards
+from .._core.containers import Container, unless_from_items
 from .._core.entry import untraced
 from .._core.operands import check_same_device, checked, require_tensor
-from .._core.primitives import number
+from . import dense
+from .head import Head
 from .options import flag, integer, positive
+from .snapshot import Snapshot
 
 _NAME = "LinearLogits"
 
 
-class LinearLogits:
+class LinearLogits(Container):
     """Stands for `paddle.matmul(hidden, weight, transpose_y=transpose_y) + bias`.
 
     Every function of logits but `log_softmax` takes it in the place of a tensor, and then makes
-    the logits one tile at a time. The results and the gradients are those for `dense()`.
+    the logits one tile at a time. The results and the gradients are those of the product at the
+    moment when the object is made. If an argument changes after that, its use is an error.
 
     Args:
         hidden: `[..., features]`.
@@ -41,6 +45,7 @@ class LinearLogits:
     """
 
     @untraced
+    @unless_from_items
     def __init__(
         self,
         hidden: Tensor,
@@ -51,129 +56,102 @@ class LinearLogits:
         softcap: float | None = None,
         num_classes: int | None = None,
     ) -> None:
-        self.transpose_y = flag(_NAME, "transpose_y", transpose_y)
-        self.hidden, self.weight, self.bias = _checked_tensors(hidden, weight, bias)
-        _check_shapes(self.hidden, self.weight, self.bias, self.transpose_y)
-        self.softcap = None if softcap is None else positive(_NAME, "softcap", softcap)
-        self.num_classes = num_classes
-        if num_classes is not None:
-            self.num_classes = integer(_NAME, "num_classes", num_classes)
-            # Other ranks may have more classes, and only a call with `group` can ask them.
-            is_alone = paddle.distributed.get_world_size() == 1
-            self.check_num_classes(self.columns if is_alone else -1)
-        wider = promote(dtype_of(self.hidden), dtype_of(self.weight))
-        self.product_dtype = dtype_of_matmul(wider)
+        transpose_y = flag(_NAME, "transpose_y", transpose_y)
+        hidden, weight, bias = _checked_tensors(hidden, weight, bias)
+        _check_shapes(hidden, weight, bias, transpose_y)
+        softcap = None if softcap is None else positive(_NAME, "softcap", softcap)
+        num_classes = None if num_classes is None else integer(_NAME, "num_classes", num_classes)
+        dtype = dtype_of_matmul(promote(dtype_of(hidden), dtype_of(weight)))
+        head = Head(hidden, weight, bias, transpose_y, softcap, num_classes, dtype)
+        # Other ranks may have more classes, and only a call with `group` can ask them.
+        check_num_classes(head, head.columns if paddle.distributed.get_world_size() == 1 else -1)
+        self.take_items(head._asdict())
 
     @property
     def shape(self) -> list[int]:
-        classes = self.columns
-        if self.num_classes is not None and not 0 <= classes < self.num_classes:
-            classes = self.num_classes
-        return [*self.hidden.shape[:-1], classes]
+        return [*self.head.hidden.shape[:-1], self.head.classes]
 
     @property
     def dtype(self) -> Any:
-        with_bias = self._dtype_with_bias()
-        return getattr(paddle, promote(with_bias, "float32") if self.softcap else with_bias)
+        return getattr(paddle, self.head.dtype)
 
     @untraced
     def dense(self) -> Tensor:
         """The logits as a tensor, with their history."""
-        self.check_num_classes(self.columns)
-        mode = current_mode()
+        check_num_classes(self.head, self.head.columns)
         with without_autocast():
-            hidden, weight, bias = (
-                x if mode is DYNAMIC else captured(x) for x in (self.hidden, self.weight, self.bias)
-            )
-            if self.num_classes not in (None, self.columns):
-                weight = computable(weight)[self.place_of(slice(self.num_classes))]
-                bias = None if bias is None else computable(bias)[: self.num_classes]
-            return self.logits_of(mode, self.factor(mode, hidden), self.factor(mode, weight), bias)
+            return self.made_whole(current_mode(), f"{_NAME}.dense", None)
 
     def __repr__(self) -> str:
-        return f"LinearLogits(shape={self.shape}, dtype={dtype_of(self)})"
+        return f"LinearLogits(shape={self.shape}, dtype={self.head.dtype})"
 
-    # What follows is for the package's own use.
+    # What follows is for Paddle's and the package's own use.
+
+    head: Head
+    snapshot: Snapshot | None  # A graph needs none, as nothing changes in it.
+
+    def take_items(self, items: dict[str, Any]) -> None:
+        head, self.snapshot = Head(**items), None
+        if all(isinstance(x, Tensor) for x in head.tensors) and paddle.in_dynamic_mode():
+            with without_autocast():
+                self.snapshot = Snapshot(head.tensors)
+            head = head.with_tensors(self.snapshot.tensors)
+        elif not paddle.is_grad_enabled() and isinstance(head.hidden, paddle.pir.Value):
+            head = head.with_tensors(list(map(detached, head.tensors)))
+        self.head = head
+        self.update(head._asdict())
+
+    def keys(self) -> KeysView[str]:  # type: ignore[override]
+        """Paddle asks for these when it takes the tensors out, as for a graph."""
+        if self.snapshot and paddle.in_dynamic_mode():
+            with without_autocast():
+                self.snapshot.check_numbers(_NAME)
+                self.update(self.head.with_tensors(self.snapshot.with_first_flags())._asdict())
+        return super().keys()
+
+    def values(self) -> list[Any]:  # type: ignore[override]
+        """DataParallel takes a parameter for unused unless one of these is computed from it."""
+        with without_autocast():
+            node = self.snapshot.node() if self.snapshot and paddle.in_dynamic_mode() else None
+        return [node.zero] if node else list(super().values())
 
     @property
     def ndim(self) -> int:
-        return int(self.hidden.ndim)
+        return int(self.head.hidden.ndim)
 
     @property
     def place(self) -> Any:
-        return self.hidden.place
+        return self.head.hidden.place
 
-    @property
-    def columns(self) -> int:
-        """How many classes the weight has, with any padding."""
-        return int(self.weight.shape[0 if self.transpose_y else 1])
+    def cut_to(self, num_classes: int) -> "LinearLogits":
+        cut = dict.__new__(LinearLogits)
+        cut.head, cut.snapshot = self.head._replace(num_classes=num_classes), self.snapshot
+        return cut
 
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [x for x in (self.hidden, self.weight, self.bias) if x is not None]
+    def made_whole(self, mode: Mode, function: str, is_real: Tensor | None) -> Tensor:
+        """`is_real` has the rows that count, with an axis in the place of the classes."""
+        if not self.snapshot:
+            return dense.logits(mode, self.head, is_real)
+        if mode is not DYNAMIC:
+            # A graph that holds the arguments would read their later values.
+            with paddle.base.dygraph.guard(self.place):
+                logits = self.made_whole(DYNAMIC, function, None)
+            return captured(logits)
+        self.snapshot.check_history(function, self)
+        self.snapshot.check_numbers(function)
+        head = self.head.with_tensors(self.snapshot.with_first_flags())
+        if shards.any_is_distributed(head.tensors):
+            return dense.distributed_logits(function, head, is_real)
+        return dense.logits(mode, head, is_real)
 
-    def replaced(self, **attributes: Any) -> "LinearLogits":
-        changed = copy.copy(self)
-        vars(changed).update(attributes)
-        return changed
 
-    def check_num_classes(self, available: int) -> None:
-        """-1 is a number of classes that is not yet known."""
-        if self.num_classes is not None and (
-            0 <= available < self.num_classes or self.num_classes < 1
-        ):
-            most = "the number of classes" if available < 0 else f"the weight's {available} classes"
-            raise ValueError(
-                f"{_NAME}(): 'num_classes' must be from 1 to {most}, not {self.num_classes}"
-            )
-
-    def place_of(self, classes: slice) -> tuple[slice, ...]:
-        """The index of some classes in the weight."""
-        return (classes,) if self.transpose_y else (slice(None), classes)
-
-    def factor(self, mode: Mode, x: Tensor) -> Tensor:
-        """Rounded to the product's dtype, and ready for `paddle.matmul`."""
-        return computable(cast(mode, x, self.product_dtype))
-
-    def logits_of(self, mode: Mode, hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """Of factors, which may have only some of the rows and the classes."""
-        product = paddle.matmul(hidden, weight, transpose_y=self.transpose_y)
-        logits = narrow(product, self.product_dtype)
-        if bias is not None:
-            dtype = self._dtype_with_bias()
-            logits, bias = (computable(cast(mode, x, dtype)) for x in (logits, bias))
-            logits = narrow(logits + bias, dtype)
-        if self.softcap is None:
-            return logits
-        logits = cast(mode, logits, self._dtype_of_cap())
-        capped = paddle.tanh(logits * number(logits, 1 / self.softcap)) * number(
-            logits, self.softcap
+def check_num_classes(head: Head, available: int) -> None:
+    """-1 is a number of classes that is not yet known."""
+    if head.num_classes is not None and (0 <= available < head.num_classes or head.num_classes < 1):
+        most = "the number of classes" if available < 0 else f"the weight's {available} classes"
+        raise ValueError(
+            f"{_NAME}(): 'num_classes' must be from 1 to {most}, not {head.num_classes}"
         )
-        if bias is not None:
-            bias = cast(mode, bias, dtype_of(logits))
-            is_masked = (bias < number(bias, -format_of(bias).max)) & paddle.ones_like(
-                logits, "bool"
-            )
-            capped = paddle.where(is_masked, logits, capped)
-        return narrow(capped, dtype_of(self))
-
-    def before_softcap(self, logits: Tensor, gradient: Tensor) -> Tensor:
-        """The gradient of the sum of the product and the bias, given that of the logits."""
-        if self.softcap is None:
-            return gradient
-        logits = cast(DYNAMIC, logits, self._dtype_of_cap())
-        tanh = paddle.where(paddle.isinf(logits), paddle.zeros_like(logits), logits)
-        tanh = tanh / number(tanh, self.softcap)
-        return gradient * (number(tanh, 1.0) - tanh * tanh).astype(gradient.dtype)
-
-    def _dtype_with_bias(self) -> str:
-        if self.bias is None:
-            return self.product_dtype
-        return promote(self.product_dtype, dtype_of(self.bias))
-
-    def _dtype_of_cap(self) -> str:
-        """float32 cannot hold every cap together with its inverse."""
-        return dtype_of(self) if abs(math.log2(self.softcap or 1)) < 60 else "float64"
 
 
 def _checked_tensors(hidden: Any, weight: Any, bias: Any) -> tuple[Tensor, Tensor, Tensor | None]:

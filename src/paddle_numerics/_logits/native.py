@@ -1,6 +1,7 @@
 """Calls the operators for the functions of logits: csrc/paddle/logits.h."""
 
 import enum
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import paddle
@@ -8,21 +9,23 @@ from paddle import Tensor
 
 from .._compat import private, quiet
 from .._compat.convert import narrow, widen
-from .._compat.dtypes import FORMATS
+from .._compat.devices import is_capturing, is_on_cpu, read
+from .._compat.dtypes import FORMATS, dtype_of
 from .._compat.hooks import is_last_backward
 from .._compat.missing_gradient import with_zeros_if_none_arrives
-from .._compat.mode import DYNAMIC, Mode, is_capturing
+from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import MOST_AXES_TO_SLICE, view_of
 from .._core import higher_orders, own_gradient
 from .._declarations import OF_LOGITS
 from .call import RowCall
-from .ranks import NO_SECOND_DERIVATIVES, Split, read
+from .ranks import NO_SECOND_DERIVATIVES, Split
 
 _IN_GRAPH, _DYNAMIC, _PARTS = "pn_logits", "pn_dynamic_logits", "pn_row_parts"
 _FUNCTIONS = list(OF_LOGITS)
 _SHORTEST_SAVED_ROW = 512  # as in csrc/paddle/rows.h
 _MOST_LABELS_TO_GATHER = 8
-_MOST_PARTS = 32  # of tiles, before they are joined to keep their memory small
+_SUMMARY_LENGTH = 24  # as in csrc/pn_kernels.h
+_MOST_PARTS = 8  # of tiles, before they are joined to keep their memory small
 
 
 class _Step(enum.IntEnum):
@@ -32,11 +35,13 @@ class _Step(enum.IntEnum):
     ROUND_OF_GRADIENT = 1
     JOIN = 2
     GRADIENT = 3
+    UNROUNDED_GRADIENT = 4
 
 
 def _encoded(call: RowCall, wanted: Sequence[bool]) -> list[int]:
     """The operator's attribute. Paddle itself tells no kernel which gradients are wanted."""
-    header = [wanted[0], any(wanted[1:]), _FUNCTIONS.index(call.function), call.axis]
+    function = _FUNCTIONS.index(call.declared.kernel or call.function)
+    header = [wanted[0], any(wanted[1:]), function, call.axis]
     return [*map(int, header), FORMATS[call.dtype].width, *call.options.words()]
 
 
@@ -77,7 +82,7 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
 def _apart_from_last(x: Tensor, axis: int) -> list[Tensor]:
     """Paddle's CPU split makes a call for each row, which costs as much as a hundred classes."""
     last = x.shape[axis] - 1
-    if last > _MOST_LABELS_TO_GATHER or not x.place.is_cpu_place() or not x.size:
+    if last > _MOST_LABELS_TO_GATHER or not is_on_cpu(x) or not x.size:
         return list(quiet.split(x, [-1, 1], axis))
     places = (paddle.arange(*ends, device=x.place) for ends in ((0, last), (last, last + 1)))
     return [x.gather(each, axis % x.ndim) for each in places]
@@ -103,21 +108,29 @@ def in_dynamic_mode(call: RowCall) -> Tensor:
 def _run_rounds(
     call: RowCall, split: Split, inputs: list[Tensor], options: list[int], g: Tensor | None = None
 ) -> None:
-    """Until the summaries, the last of `inputs`, hold all that the rows need of the other ranks.
-
-    Asking a GPU whether any row needs another round would mean waiting, so it runs them all.
-    """
-    of_all_ranks, most = inputs[0], OF_LOGITS[call.function].most_rounds
+    """Runs them until the summaries, the last of `inputs`, hold all that the rows need."""
+    of_all_ranks = inputs[0]
     incoming, step = (
         (inputs[0], _Step.ROUND_OF_VALUE) if g is None else (g, _Step.ROUND_OF_GRADIENT)
     )
-    for done in range(most + 1):
+    for done in itertools.count():
         (parts,) = private.run_operator(
             _PARTS, *inputs, incoming, of_all_ranks, options, _encoded_split(split, done, step)
         )
-        if done == most or (split.ranks.are_on_host and not parts.numpy()[:, 0].any()):
+        if not _needs_another_round(call, parts, done):
             return
         of_all_ranks = split.ranks.gathered(parts)
+
+
+def _needs_another_round(call: RowCall, parts: Tensor, done: int) -> bool:
+    if not parts.size or (done and not read(parts[:, 0].astype("bool").any())):
+        return False
+    if done >= call.declared.most_rounds:
+        raise RuntimeError(
+            f"{call.function}(): a row needs more than the {done} rounds that this function "
+            "declares. This is a fault of paddle-numerics; please report it"
+        )
+    return True
 
 
 def _of_split_rows(call: RowCall, split: Split, inputs: list[Tensor], options: list[int]) -> Tensor:
@@ -136,7 +149,7 @@ def _of_split_rows(call: RowCall, split: Split, inputs: list[Tensor], options: l
         kept = held.pop() if is_last_backward() else held[0]
         if kept[0].inplace_version != version:
             raise RuntimeError("the logits have been changed by an inplace operation")
-        split.ranks.begin_backward(call.function, split.call_number)
+        split.ranks.begin_backward(call.function, [split.call_number])
         _run_rounds(call, split, kept, options, g)
         last = _encoded_split(split, step=_Step.GRADIENT)
         (gradient,) = private.run_operator(_PARTS, *kept, g, g, options, last)
@@ -166,45 +179,62 @@ def _in_graph(mode: Mode, call: RowCall) -> Tensor:
 class InTiles:
     """A block of rows whose classes come a tile at a time. Each round takes a pass."""
 
-    def __init__(self) -> None:
-        self._summaries: Tensor | None = None
-
-    def _inputs(self, call: RowCall) -> list[Tensor]:
-        x = call.operands[0]
-        if self._summaries is None:
-            self._summaries = paddle.empty([0], "float64", device=x.place)
-        return [*_inputs(call, call.operands, x), self._summaries]
+    def __init__(self, known: dict[str, list[Tensor]]) -> None:
+        self.known = known
+        self._room: Tensor | None = None  # for the summaries, and for what the rounds merge
 
     def _parts(self, call: RowCall, done: int, gathered: Tensor | None, step: int) -> Tensor:
         assert call.split
         x, split = call.operands[0], _encoded_split(call.split, done, step)
         split[0] = 1 if gathered is None else len(gathered)
-        inputs = [*self._inputs(call), x, x if gathered is None else gathered]
+        inputs = [
+            *_inputs(call, call.operands, x),
+            self._room,
+            x,
+            x if gathered is None else gathered,
+        ]
         return private.run_operator(_PARTS, *inputs, _encoded(call, [False]), split)[0]
 
-    def summarise(self, tiles: Callable[[], Iterator[RowCall]], stand_in: RowCall) -> None:
+    def _joined(self, stand_in: RowCall, done: int, parts: list[Tensor]) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        return self._parts(stand_in, done, paddle.stack(parts), _Step.JOIN)
+
+    def summarise(
+        self, tiles: Callable[[], Iterator[RowCall]], stand_in: RowCall, *, is_cheap: bool
+    ) -> None:
         assert stand_in.split
-        for done in range(OF_LOGITS[stand_in.function].most_rounds):
+        x = stand_in.operands[0]
+        self._room = paddle.empty([0], "float64", device=x.place)  # The kernel enlarges it.
+        asks = not is_capturing() and (is_on_cpu(x) or not is_cheap)
+        for done in range(stand_in.declared.most_rounds):
             parts: list[Tensor] = []
             for tile in tiles():
                 if len(parts) == _MOST_PARTS:
-                    parts = [self._parts(stand_in, done, paddle.stack(parts), _Step.JOIN)]
+                    parts = [self._joined(stand_in, done, parts)]
                 parts.append(self._parts(tile, done, None, _Step.ROUND_OF_VALUE))
                 del tile
-            own = self._parts(stand_in, done, paddle.stack(parts), _Step.JOIN)
-            of_ranks = stand_in.split.ranks.gathered(own)
+            of_ranks = stand_in.split.ranks.gathered(self._joined(stand_in, done, parts))
             unfinished = self._parts(stand_in, done + 1, of_ranks, _Step.ROUND_OF_VALUE)
-            # Waiting for a GPU once costs less than another pass.
-            if not is_capturing() and not read(unfinished[:, 0].sum()):
+            if asks and not _needs_another_round(stand_in, unfinished, done + 1):
                 return
 
     def value(self, labelled: RowCall) -> Tensor:
         assert labelled.split
+        assert self._room is not None
+        x = labelled.operands[0]
+        inputs = [*_inputs(labelled, labelled.operands, x), self._room]
         attributes = _encoded(labelled, [False]), _encoded_split(labelled.split)
-        return private.run_operator(_DYNAMIC, *self._inputs(labelled), *attributes)[0]
+        (value,) = private.run_operator(_DYNAMIC, *inputs, *attributes)
+        summaries = self._room[: len(x) * _SUMMARY_LENGTH].reshape([len(x), _SUMMARY_LENGTH])
+        self.known, self._room = {"summaries": [summaries.clone()]}, None
+        return value
 
     def gradient(self, tile: RowCall, index: int, incoming: Tensor) -> Tensor:
+        """A CPU multiplies a half type in float32, so there the gradient is not rounded."""
         assert tile.split
-        g, options = narrow(incoming, tile.dtype), _encoded(tile, [index == 0, index == 1])
-        split = _encoded_split(tile.split, step=_Step.GRADIENT)
-        return private.run_operator(_PARTS, *self._inputs(tile), g, g, options, split)[0]
+        x, tile = tile.operands[0], tile._replace(dtype=dtype_of(incoming))
+        step = _Step.UNROUNDED_GRADIENT if is_on_cpu(x) else _Step.GRADIENT
+        inputs = [*_inputs(tile, tile.operands, x), *self.known["summaries"], incoming, incoming]
+        attributes = _encoded(tile, [index == 0, index == 1]), _encoded_split(tile.split, step=step)
+        return private.run_operator(_PARTS, *inputs, *attributes)[0]

@@ -14,11 +14,11 @@ from .._compat.mode import DYNAMIC, Mode, current_mode
 from .._compat.saving import watch_saves
 from .._core import backend, shards
 from .._core.operands import checked, is_tensor
-from .._declarations import OF_LOGITS
-from . import arguments, native, short_route, split_by_group, split_by_mesh
+from .._declarations import ALL_OF_LOGITS
+from . import arguments, chosen_classes, native, short_route, split_by_group, split_by_mesh
 from .call import RowCall
 from .linear_logits import LinearLogits
-from .options import integer
+from .options import one_axis
 from .portable.row_form import of_real_rows
 from .ranks import Ranks
 from .tiles import route
@@ -48,8 +48,8 @@ class RowOperator:
         self, name: str, form: Any, portable: Callable[[Mode, RowCall], list[Tensor]] | None = None
     ) -> None:
         self._name, self._form, self._portable = name, form, portable or form.results
-        self._takes_0d = not OF_LOGITS[name].reduces
-        self._takes_labels = OF_LOGITS[name].labels is not None
+        self._takes_0d = not ALL_OF_LOGITS[name].reduces
+        self._takes_labels = ALL_OF_LOGITS[name].labels is not None
 
     def __call__(self, *given: Any, axis: Any, group: Any, **keywords: Any) -> list[Tensor]:
         """`given` has the logits, and then any labels."""
@@ -61,15 +61,15 @@ class RowOperator:
         ranks = split_by_group.ranks_of(mode, self._name, group)
         with without_autocast():
             if _has_linear_logits(given):
-                given = route.prepared(
-                    mode, self._name, given, axis, keywords.get("row_mask"), ranks
-                )
+                given = route.prepared(mode, self._name, given, axis, ranks)
             with split_by_group.refusing_together(self._name, ranks):
                 is_0d = self._takes_0d and is_tensor(given[0]) and given[0].ndim == 0
-                if is_0d and integer(self._name, "axis", axis) in (0, -1):
+                if is_0d and one_axis(self._name, axis) in (0, -1):
                     (x,) = checked(mode, self._name, {"x": given[0]}, FLOATS + INTEGERS).values()
                     given = (_rearranged(mode, x, lambda x: x.unsqueeze(0)),)
                 call = arguments.call_of(mode, self._name, given, axis=axis, **keywords)
+                if _has_linear_logits(given) and route.needs_whole_logits(mode, call):
+                    call = route.made_whole(mode, call)
             return self._results(mode, call._replace(keepdim=False) if is_0d else call, ranks)
 
     def _results(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
@@ -84,6 +84,8 @@ class RowOperator:
     def _of_own_rows(self, mode: Mode, call: RowCall, ranks: Ranks | None) -> list[Tensor]:
         if _has_linear_logits(call.operands):
             results = route.results(call, ranks, self._form)
+            if call.excluded is not None and not ranks:
+                results = [chosen_classes.refusing_unknown_classes(mode, call, *results)]
         elif ranks:
             results = split_by_group.results(call, ranks, self._on_path)
         else:
@@ -106,6 +108,14 @@ class RowOperator:
         return self._on_path(mode, call, backend.is_native_for(mode, call.operands))
 
     def _on_path(self, mode: Mode, call: RowCall, is_native: bool) -> list[Tensor]:
+        if call.k:
+            call = chosen_classes.with_highest_as_labels(mode, call, is_native)
+            assert call.label is not None
+            # The backward pass reads the labels, whatever the caller does to its own.
+            return [*self._on_path(mode, call._replace(k=0), is_native), call.label.clone()]
+        if call.excluded is not None:
+            (result,) = self._on_path(mode, chosen_classes.without_excluded(mode, call), is_native)
+            return [chosen_classes.refusing_unknown_classes(mode, call, result)]
         if is_native:
             return native.results(mode, call)
         results = self._portable(mode, call)

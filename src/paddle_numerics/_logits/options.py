@@ -41,13 +41,13 @@ def positive(function: str, name: str, value: Any) -> float:
     return number
 
 
-def _temperature(function: str, name: str, value: Any) -> float:
-    if is_tensor(value):
+def one_axis(function: str, axis: Any) -> int:
+    """Paddle's reductions also take a list of axes."""
+    if isinstance(axis, (list, tuple)) and len(axis) != 1:
         raise TypeError(
-            f"{function}(): '{name}' must be a number, not a Tensor. For a learned one, "
-            "divide float32 logits by it first, and mask classes after that"
+            f"{function}(): 'axis' must be an integer or a list of one, not {list(axis)}"
         )
-    return positive(function, name, value)
+    return integer(function, "axis", axis[0] if isinstance(axis, (list, tuple)) else axis)
 
 
 def _weight(function: str, name: str, value: Any) -> float:
@@ -74,7 +74,7 @@ def _coefficient(function: str, name: str, value: Any) -> float:
 class RowOptions(NamedTuple):
     """pn_row_options in csrc/pn_kernels.h has the same fields. A new one goes at the end."""
 
-    temperature: Annotated[float, _temperature] = 1.0
+    temperature: Annotated[float, positive] = 1.0
     weight: Annotated[float, _weight] = 0.5  # of p, in JS
     ignore_index: Annotated[int, integer] = -100
     return_entropy: Annotated[bool, flag] = False
@@ -94,5 +94,16 @@ _LAYOUT = "".join("d" if each.__origin__ is float else "q" for each in _FIELDS.v
 _CHECKS = {name: each.__metadata__[0] for name, each in _FIELDS.items()}
 
 
-def checked_options(function: str, given: dict[str, Any]) -> RowOptions:
+def checked_options(
+    function: str, given: dict[str, Any], *, of_linear_logits: bool = False
+) -> RowOptions:
+    if is_tensor(given.get("temperature")):
+        cure = (
+            "divide a float32 'hidden' by it, and any finite bias, before you make the LinearLogits"
+            if of_linear_logits
+            else "divide float32 logits by it first, and mask classes after that"
+        )
+        raise TypeError(
+            f"{function}(): 'temperature' must be a number, not a Tensor. For a learned one, {cure}"
+        )
     return RowOptions(**{name: _CHECKS[name](function, name, x) for name, x in given.items()})

@@ -15,17 +15,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 import paddle.distributed as dist
-from numpy.typing import NDArray
 from paddle import Tensor
 from paddle.distributed.communication.group import Group
 
 from .._compat import private, stack
+from .._compat.devices import device_of, is_on_cpu, read
 
 NO_SECOND_DERIVATIVES = (
     "For classes that are split across ranks, paddle_numerics has first gradients only: "
     "no create_graph."
 )
 
+_CURE = (
+    "A backward pass follows each rank's own graph, so compute the loss by the same steps on every "
+    "rank. A term that only some ranks need can have a weight of 0 on the others"
+)
 _ROLL_CALL_LENGTH = 8
 
 # For each set of ranks, how many calls they have begun together.
@@ -38,23 +42,11 @@ class _Pass(enum.IntEnum):
     BACKWARD = 2
 
 
-def read(x: Tensor) -> NDArray[Any]:
-    """`x.numpy()`, which by itself does not wait for a stream that the caller has chosen."""
-    if not x.place.is_cpu_place():
-        paddle.device.current_stream(x.place).synchronize()
-    return np.asarray(x.numpy())
-
-
 class Ranks(abc.ABC):
     count: int
     own: int  # where this rank comes among them
     place: Any  # from which they can send
     key: Hashable  # the same for every call that these ranks make together
-
-    @property
-    def are_on_host(self) -> bool:
-        """Whether what they send can be read without waiting for a device."""
-        return str(self.place) in ("cpu", "Place(cpu)")
 
     @abc.abstractmethod
     def _joined(self, x: Tensor) -> Tensor:
@@ -91,8 +83,16 @@ class Ranks(abc.ABC):
         _calls_begun[self.key] = number
         return number, answers
 
-    def begin_backward(self, function: str, number: int) -> None:
-        self._roll_call(function, [_Pass.BACKWARD, number], None)
+    def begin_backward(self, function: str, calls: Sequence[int], is_spoilt: bool = False) -> bool:
+        """Starts one pass for some calls. Returns whether it is spoilt on any rank."""
+        numbers = [_Pass.BACKWARD, calls[0], hash(tuple(calls)), is_spoilt]
+        of_calls, are_spoilt, *_ = self._roll_call(function, numbers, None)
+        if len(set(of_calls)) > 1:
+            raise RuntimeError(
+                f"{function}(): the ranks of the group are out of step: their losses use different "
+                f"calls on one LinearLogits. {_CURE}"
+            )
+        return any(are_spoilt)
 
     def _roll_call(
         self, function: str, numbers: list[int], on_device: Tensor | None
@@ -109,9 +109,7 @@ class Ranks(abc.ABC):
         if other := next((i for i, each in enumerate(occasions) if each != occasions[0]), 0):
             raise RuntimeError(
                 f"{function}(): the ranks of the group are out of step: rank 0 is in "
-                f"{occasions[0]}, and rank {other} is in {occasions[other]}. A backward pass "
-                "follows each rank's own graph, so compute the loss by the same steps on every "
-                "rank. A term that only some ranks need can have a weight of 0 on the others"
+                f"{occasions[0]}, and rank {other} is in {occasions[other]}. {_CURE}"
             )
         return list(answers)
 
@@ -123,17 +121,24 @@ class OfGroup(Ranks):
         self._is_gloo = group.backend.lower() == "gloo"
         self.place = "cpu" if self._is_gloo else None
 
+    def _to_send(self, x: Tensor) -> Tensor:
+        """gloo would take a device's pointer for the host's."""
+        return paddle.to_tensor(read(x), place="cpu") if self._is_gloo and not is_on_cpu(x) else x
+
     def _joined(self, x: Tensor) -> Tensor:
-        result = paddle.empty([self.count, *x.shape[1:]], x.dtype, device=x.place)
+        own = self._to_send(x)
+        result = paddle.empty([self.count, *x.shape[1:]], x.dtype, device=own.place)
         # gloo has no streams. Elsewhere the exchange is queued behind the caller's own work.
-        dist.stream.all_gather(result, x, self._group, use_calc_stream=not self._is_gloo)
-        return result
+        dist.stream.all_gather(result, own, self._group, use_calc_stream=not self._is_gloo)
+        return result if own is x else result.to(device_of(x))
 
     def summed(self, x: Tensor) -> Tensor:
-        """Without a copy for each rank, as `x` may be as large as the hidden states."""
-        if x.size:
-            dist.stream.all_reduce(x, group=self._group, use_calc_stream=not self._is_gloo)
-        return x
+        """Makes no copy for each rank, as `x` may be as large as the hidden states."""
+        if not x.size:
+            return x
+        total = self._to_send(x)
+        dist.stream.all_reduce(total, group=self._group, use_calc_stream=not self._is_gloo)
+        return x if total is x else total.to(device_of(x))
 
 
 class AlongMesh(Ranks):
@@ -166,13 +171,14 @@ class Alone(Ranks):
     def summed(self, x: Tensor) -> Tensor:
         return x
 
-    def begin_backward(self, function: str, number: int) -> None:
-        pass
+    def begin_backward(self, function: str, calls: Sequence[int], is_spoilt: bool = False) -> bool:
+        return is_spoilt
 
 
 class Split(NamedTuple):
     ranks: Ranks
     first_class: int  # of the slice or the tile at hand
     all_classes: int
+    longest: int  # the most classes that one rank has
     call_number: int
     known_stages: dict[str, list[Tensor]]  # what the portable path has reduced over all ranks

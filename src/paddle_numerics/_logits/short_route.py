@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from .._compat import private
+from .._compat.devices import device_of
 from .._compat.dtypes import HALVES, dtype_of
 from .._compat.mode import DYNAMIC
 from .._core import backend
@@ -41,7 +41,7 @@ def at_label(
         and isinstance(label, Tensor)
         and label.is_dense()
         and label.dtype == paddle.int64
-        and (private.IS_CPU_BUILD or str(label.place) == str(x.place))
+        and device_of(label) == device
         and _PLAIN_TYPES.issuperset(map(type, options.values()))
         and not options.get("return_entropy")
     ):

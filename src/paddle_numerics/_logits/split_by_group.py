@@ -16,16 +16,19 @@ from paddle.distributed.communication.group import Group
 
 from .._compat import private, quiet
 from .._compat.convert import cast, narrow, whole_number, widen
+from .._compat.devices import is_capturing
 from .._compat.dtypes import dtype_of
 from .._compat.missing_gradient import with_zeros_if_none_arrives
-from .._compat.mode import DYNAMIC, Mode, is_capturing
+from .._compat.mode import DYNAMIC, Mode
 from .._compat.shapes import first_along
 from .._core import backend, shards
 from .._core.higher_orders import hooked_view
 from .._core.operands import describe_type
 from .._core.own_gradient import with_value
 from . import arguments
-from .call import RowCall, tensors_of
+from .call import RowCall
+from .head import Head
+from .linear_logits import LinearLogits
 from .ranks import NO_SECOND_DERIVATIVES, OfGroup, Ranks, Split
 
 _REFUSALS = (TypeError, ValueError, RuntimeError)
@@ -103,23 +106,44 @@ def agree(
     )
 
 
+def _wanted_of(x: Tensor | LinearLogits) -> list[bool]:
+    wanted = (
+        x.snapshot.wanted if isinstance(x, LinearLogits) and x.snapshot else [not x.stop_gradient]
+    )  # type: ignore[union-attr]
+    return [each and paddle.is_grad_enabled() for each in wanted]
+
+
+def _of_head(head: Head) -> dict[str, Any]:
+    """Besides changing the result, these decide how the rows are cut into blocks."""
+    return {
+        "the 'softcap'": head.softcap,
+        "the number of features": head.hidden.shape[-1],
+        "the dtypes": [*map(dtype_of, head.tensors), head.product_dtype],
+        "the 'transpose_y'": head.transpose_y,
+    }
+
+
 def _what_must_agree(call: RowCall) -> dict[str, Any]:
     def but_for_classes(x: Tensor) -> list[int | str]:
         shape: list[int | str] = list(x.shape)
         shape[call.axis] = "classes"
         return shape
 
-    options = {"axis": call.axis, "dtype": call.dtype, **call.options._asdict()}
+    of_heads = [_of_head(x.head) for x in call.operands if isinstance(x, LinearLogits)]
+    named = call.named_classes
+    options = {"axis": call.axis, "dtype": call.dtype, "k": call.k, **call.options._asdict()}
     return {
         "the function": call.function,
         **{f"'{name}'": value for name, value in options.items()},
         "the shapes of the logits": [but_for_classes(x) for x in call.operands],
         "the dtype of the logits": list(map(dtype_of, call.operands)),
-        "which logits need a gradient": [
-            list(map(DYNAMIC.records, tensors_of(x))) for x in call.operands
-        ],
+        "which logits need a gradient": list(map(_wanted_of, call.operands)),
+        **{
+            f"{what} of a LinearLogits": [own[what] for own in of_heads]
+            for what in (of_heads[0] if of_heads else ())
+        },
         "the shape of the row mask": None if call.row_mask is None else list(call.row_mask.shape),
-        "the shape of the labels": None if call.label is None else list(call.label.shape),
+        "the shape of the labels": None if named is None else list(named.shape),
     }
 
 
@@ -139,11 +163,12 @@ def _summary_of_integers(call: RowCall) -> Tensor | None:
     It is computed on their device, and travels with the roll call.
     """
     mask = call.row_mask if call.row_mask is not None and call.row_mask.size else None
-    if call.label is None or not call.label.size:
+    named = call.named_classes
+    if named is None or not named.size:
         return (
             None if mask is None else paddle.stack([_checksum(mask), *[whole_number(0, mask)] * 2])
         )
-    labels = call.label.astype("int64")
+    labels = named.astype("int64")
     counts = labels != whole_number(call.options.ignore_index, labels)
     counts = counts if mask is None else counts & mask
     labels = paddle.where(counts, labels, paddle.zeros_like(labels))
@@ -184,12 +209,12 @@ def begin_call(call: RowCall, ranks: Ranks, is_native: bool) -> tuple[Split, boo
             f"{call.function}(): the ranks of the group differ in the labels or the row mask. Both "
             "must be the same on every rank, and labels count over all classes"
         )
-    has_labels = call.label is not None and call.label.size > 0
+    has_labels = call.named_classes is not None and call.named_classes.size > 0
     extremes = np.array([lowest[0], highest[0]]) if has_labels else None
     arguments.check_classes(call, sum(lengths), extremes)
     # An empty slice is given a masked class, which comes after all that a label may name.
     first_class = sum(lengths[: ranks.own] if length else lengths)
-    split = Split(ranks, first_class, sum(lengths), number, {})
+    split = Split(ranks, first_class, sum(lengths), max(lengths), number, {})
     return split, backend.is_native_together(are_native)
 
 
@@ -207,7 +232,7 @@ def results(
     split, is_native = begin_call(call, ranks, is_native)
     length, has_labels = (
         call.operands[0].shape[axis],
-        call.label is not None and call.label.size > 0,
+        call.k > 0 or (call.label is not None and call.label.size > 0),
     )
     if split.all_classes == 0 and not call.reduces:
         return [cast(DYNAMIC, call.operands[0], call.dtype).clone()]

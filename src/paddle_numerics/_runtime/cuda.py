@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from .._compat import private
+from .._compat.devices import is_capturing
 from . import build, cache, cuda_library, gpus, libraries, self_check
 from .cache import BuildError
 from .cuda_library import is_prebuilt
@@ -31,6 +31,7 @@ class _Record(NamedTuple):
     identity: str
     finding: Finding
     time: float
+    code: str  # a digest of the Python that made the check
 
 
 _decisions: dict[str, Decision] = {}
@@ -52,26 +53,38 @@ def _identity(file: Path) -> str:
     return _identity_of_prebuilt(file) if is_prebuilt(file) else str(cache.seal_of(file.name))
 
 
+@functools.cache
+def _digest_of_code() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
 def _read(device: str) -> _Record | None:
     try:
-        library, identity, finding, when = json.loads(cache.read_note(_record_name(device)))
-        return _Record(str(library), identity, Finding(*finding), float(when))
+        library, identity, finding, when, code = json.loads(cache.read_note(_record_name(device)))
+        return _Record(str(library), identity, Finding(*finding), float(when), code)
     except (ValueError, TypeError):
         return None
 
 
 def record(device: str, file: Path, finding: Finding) -> None:
     """It replaces any earlier one, so a failure withdraws a pass."""
-    note = _Record(file.name, _identity(file), finding, time.time())
+    note = _Record(file.name, _identity(file), finding, time.time(), _digest_of_code())
     cache.write_note(_record_name(device), json.dumps(note))
 
 
 def _recorded(device: str, file: Path, *, troubles_since: float) -> Finding | None:
-    """A passing trouble counts only for the processes that were waiting for that very check."""
+    """Returns a finding only while its cause can still hold.
+
+    A failure may be the fault of the Python that made the check, so it ends with that code. An
+    error or a trouble counts only for the processes that were waiting for that very check.
+    """
     note = _read(device)
     if not note or note.identity != _identity(file):
         return None
-    return None if note.finding.kind == "trouble" and note.time < troubles_since else note.finding
+    if note.finding.kind == "failure":
+        return note.finding if note.code == _digest_of_code() else None
+    return note.finding if note.finding.kind == "pass" or note.time >= troubles_since else None
 
 
 def _check_once(device: str, file: Path) -> Finding:
@@ -115,13 +128,18 @@ def _decide(device: str) -> Decision | None:
 
     kind = _record_name(device)
     if not (finding := finding or _findings.get(kind)):
-        if private.is_capturing():
+        if is_capturing():
             return None
         finding = _findings[kind] = _check_once(device, file)
     if finding.kind == "trouble":
         raise BuildError(
             f"the CUDA kernels could not be checked just now ({finding.detail}). "
             "The next process tries again, as does `python -m paddle_numerics check`"
+        )
+    if finding.kind == "error":
+        raise BuildError(
+            f"its own Python raised an error while it checked the CUDA kernels ({finding.detail}). "
+            "No kernel gave a wrong value, and the next process tries again. Please report this"
         )
     if finding.kind != "pass":
         raise BuildError(

@@ -16,7 +16,13 @@ _OF_PADDLE = (
     "_ZN3phi8backends3gpu18GetCurrentDeviceIdEv",
     "_ZN3phi8backends3gpu11SetDeviceIdEi",
 )
-_OF_OURS = ("pn_cuda_prepare", "pn_cuda_run", "pn_cuda_prepare_rows", "pn_cuda_run_rows")
+_OF_OURS = (
+    "pn_cuda_prepare",
+    "pn_cuda_run",
+    "pn_cuda_prepare_rows",
+    "pn_cuda_run_rows",
+    "pn_cuda_run_tile",
+)
 
 _functions = (ctypes.c_void_p * (len(_OF_PADDLE) + len(_OF_OURS)))()
 

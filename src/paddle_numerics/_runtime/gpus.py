@@ -5,6 +5,7 @@ import functools
 
 import paddle
 
+from .._compat.devices import driver
 from .cache import BuildError
 
 # The first driver for each version of CUDA that we name, which counts as the driver does.
@@ -49,7 +50,7 @@ def driver_version() -> int:
     """The newest CUDA that the driver supports: 12040 for 12.4."""
     version = ctypes.c_int()
     try:
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+        driver().cuDriverGetVersion(ctypes.byref(version))
     except OSError as error:
         raise BuildError(f"NVIDIA's driver does not load ({error})") from error
     return version.value

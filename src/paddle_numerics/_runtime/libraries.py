@@ -11,6 +11,7 @@ from pathlib import Path
 import paddle
 
 from .._compat import private
+from .._compat.devices import IS_CPU_BUILD
 from . import build, cache
 from .cache import BuildError, Loaded
 
@@ -73,7 +74,7 @@ def _prebuilt_adapter() -> Path | None:
     """The wheel's adapter for exactly this release. Another's may load, and crash much later."""
     listing = build.kernels_folder() / "adapters.json"
     is_for_cuda = paddle.is_compiled_with_cuda() and not paddle.is_compiled_with_rocm()
-    if not listing.exists() or not (private.IS_CPU_BUILD or is_for_cuda):
+    if not listing.exists() or not (IS_CPU_BUILD or is_for_cuda):
         return None
     name = json.loads(listing.read_text()).get(paddle.version.commit)
     return listing.with_name(name) if name else None
@@ -92,7 +93,7 @@ def _load_adapter() -> Loaded:
             loaded = Loaded(_open(prebuilt), prebuilt)
         except BuildError:
             # It was linked to the CPU package, and a GPU package may keep a symbol elsewhere.
-            if private.IS_CPU_BUILD:
+            if IS_CPU_BUILD:
                 raise
         else:
             _register(prebuilt)

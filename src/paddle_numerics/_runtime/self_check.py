@@ -25,12 +25,16 @@ _MARK = "paddle-numerics: "
 
 
 class Finding(NamedTuple):
-    kind: str  # "pass"; "failure"; or "trouble", which may pass
+    # "pass"; "failure", of a kernel; "error", in our Python; or "trouble", which may soon be over
+    kind: str
     detail: str = ""
 
 
 def tell(news: str) -> None:
-    """In the process that checks: "ready", then "checking ...", and "passed" or "failed: ..."."""
+    """In the process that checks: "ready", then "checking ...", and a verdict.
+
+    That is "passed", "failed: ..." or "raised: ...".
+    """
     print(f"\n{_MARK}{news}", flush=True)
 
 
@@ -50,6 +54,18 @@ def is_shortage(message: str) -> bool:
     return any(each in message.lower() for each in _SHORTAGES)
 
 
+def finding_of(fault: str, *, has_raised: bool) -> Finding:
+    """Says whose fault it is. A kernel that CUDA ends shows as an error too."""
+    if is_shortage(fault):
+        return Finding("trouble", fault)
+    is_of_python = has_raised and "cuda error" not in fault.lower()
+    return Finding("error" if is_of_python else "failure", fault)
+
+
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
+
+
 def _judge(status: int | None, output: str) -> Finding:
     lines = output.splitlines()
     news = [line.removeprefix(_MARK) for line in lines if line.startswith(_MARK)]
@@ -59,9 +75,12 @@ def _judge(status: int | None, output: str) -> Finding:
     if "ready" not in news:  # nothing of ours had run
         errors = [line.strip() for line in lines if "Error" in line]
         return Finding("trouble", errors[-1][:300] if errors else f"{ending} at the start")
-    failed = news[-1].startswith("failed: ")
-    detail = news[-1].removeprefix("failed: ") if failed else f'{ending}, after "{news[-1]}"'
-    return Finding("trouble" if is_shortage(output) or status in _STOPPED else "failure", detail)
+    verdict, _, detail = news[-1].partition(": ")
+    if verdict not in ("failed", "raised"):
+        detail = f'{ending}, after "{news[-1]}"'
+    if is_shortage(output) or status in _STOPPED:
+        return Finding("trouble", detail)
+    return finding_of(detail, has_raised=verdict == "raised")
 
 
 def _wait(process: "subprocess.Popen[bytes]", output: IO[str]) -> int | None:

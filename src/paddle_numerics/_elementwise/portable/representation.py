@@ -8,10 +8,11 @@ import paddle
 from paddle import Tensor
 
 from ..._compat.convert import stock_nextafter, widen
+from ..._compat.devices import has_every_kernel
 from ..._compat.dtypes import FORMATS, HALVES, INTEGERS, dtype_of, format_of
 from ..._compat.mode import DYNAMIC, Mode
 from ..._compat.shapes import with_axis
-from ..._core.primitives import elementwise, filled, has_every_kernel, number, where
+from ..._core.primitives import elementwise, filled, number, where
 from . import by_bits
 
 
@@ -50,7 +51,28 @@ def nextafter(mode: Mode, x: Tensor, y: Tensor) -> Tensor:
         if dtype_of(x) in HALVES:
             return elementwise(mode, partial(_step, dtype=dtype_of(x)), x, y)
         # Nothing else may touch the operands: any arithmetic in the predictor flushes subnormals.
-        return stock_nextafter(x, y)
+        step = stock_nextafter(x, y)
+        return _with_steps_near_zero(x, y, step) if mode.may_run_elsewhere else step
+
+
+def _with_steps_near_zero(x: Tensor, y: Tensor, step: Tensor) -> Tensor:
+    """The predictor takes zeros and subnormals for equal, so their signs give the direction.
+
+    Nothing there can put two subnormals of one sign in order.
+    """
+
+    def sign_and_size(v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns ±1; then 1 for an exact zero; then 1 for that or a subnormal."""
+        one = paddle.ones_like(v)
+        size = paddle.copysign(v, one)
+        is_zero = paddle.copysign(one, stock_nextafter(size, number(v, -1.0))) < number(v, 0.0)
+        is_tiny = size < number(v, format_of(v).min_normal)
+        return paddle.copysign(one, v), is_zero.astype("int32"), is_tiny.astype("int32")
+
+    (x_sign, x_zero, x_tiny), (y_sign, y_zero, y_tiny) = map(sign_and_size, (x, y))
+    x_sign, y_sign = x_sign.astype("int32"), y_sign.astype("int32")
+    direction = (y_sign - y_sign * y_zero - (x_sign - x_sign * x_zero)) * x_tiny * y_tiny
+    return where(direction.astype("bool"), stock_nextafter(x, direction.astype(x.dtype)), step)
 
 
 def _step(x: Tensor, y: Tensor, dtype: str) -> Tensor:

@@ -10,6 +10,7 @@ from ..._compat.mode import Mode
 from ..._core.own_gradient import with_value
 from ..._core.primitives import (
     amplified,
+    each_class,
     infinities,
     is_false,
     is_nonzero,
@@ -19,11 +20,12 @@ from ..._core.primitives import (
     where,
 )
 from ..call import RowCall
+from ..highest import class_numbers
 from .labels import Labels
 from .logsumexp import LogSumExp
 from .one_operand import OneSoftmax, log_softmax_with_history, softmax_with_history
 from .reductions import OverClasses, any_of, local_total, total
-from .row_form import change_of, each_class, zero_with_one_derivative
+from .row_form import change_of, zero_with_one_derivative
 from .softmax import once_in_a_graph
 
 # The gaps are summed at this scale, so that masks at the lowest number do not overflow.
@@ -81,13 +83,9 @@ class CrossEntropy(OneSoftmax):
     def _weights_of_labels(self) -> Tensor:
         x, target = self._softmax.logits, self._target
         if not self._options.has_soft_labels:
-            classes = x.shape[-1] if x.shape[-1] >= 0 else paddle.shape(x)[-1]
-            if paddle.in_dynamic_mode():
-                places = paddle.arange(classes, device=x.place)
-            else:  # A saved graph has given x another shape.
+            if not paddle.in_dynamic_mode():  # A saved graph has given x another shape.
                 target = target.reshape(paddle.shape(self._softmax.top))
-                places = paddle.arange(classes, dtype="int64")
-            target = (places == target).astype(x.dtype)
+            target = (class_numbers(x) == target).astype(x.dtype)
         return target * self._labels_share
 
     def _class_weights(self) -> Tensor:

@@ -22,9 +22,10 @@ FormOfRows: TypeAlias = Callable[..., Form]
 class InTiles:
     """`wanted` are the operands that may be asked for a gradient."""
 
-    def __init__(self, form: FormOfRows, wanted: Sequence[int]) -> None:
-        self._form, self._wanted = form, wanted
-        self._known: dict[str, list[Tensor]] = {}
+    def __init__(
+        self, form: FormOfRows, wanted: Sequence[int], known: dict[str, list[Tensor]]
+    ) -> None:
+        self._form, self._wanted, self.known = form, wanted, known
 
     def _pieces_of(self, tile: RowCall) -> tuple[SplitInPieces, str]:
         """And the dtype that they compute in."""
@@ -35,7 +36,7 @@ class InTiles:
             None,
             *points,
             *([] if tile.label is None else [Labels(tile).places_or(-1)]),
-            split=tile.split._replace(known_stages=self._known),
+            split=tile.split._replace(known_stages=self.known),
             wanted=self._wanted,
             summing=None,
         )
@@ -44,11 +45,13 @@ class InTiles:
     def _needed_by(self, tile: RowCall) -> Stages:
         return self._pieces_of(tile)[0].next_stages()
 
-    def summarise(self, tiles: Callable[[], Iterator[RowCall]], stand_in: RowCall) -> None:
+    def summarise(
+        self, tiles: Callable[[], Iterator[RowCall]], stand_in: RowCall, *, is_cheap: bool
+    ) -> None:
         assert stand_in.split
         while self._needed_by(stand_in):
             stages = functools.reduce(joined, map(self._needed_by, tiles()))
-            self._known.update(exchange(stand_in.split.ranks, stages))
+            self.known.update(exchange(stand_in.split.ranks, stages))
 
     def value(self, labelled: RowCall) -> Tensor:
         return narrow(self._pieces_of(labelled)[0].value(), labelled.dtype)

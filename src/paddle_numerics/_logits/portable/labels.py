@@ -8,11 +8,10 @@ from ..._compat.missing_gradient import with_zeros_if_none_arrives
 from ..._compat.mode import DYNAMIC, Mode
 from ..._compat.shapes import first_along
 from ..._core.own_gradient import own_copy
-from ..._core.primitives import infinities, unless, where
+from ..._core.primitives import added_at, infinities, picked, unless, where
 from ..call import RowCall
 from ..ranks import NO_SECOND_DERIVATIVES
 from .one_operand import AtOtherLabels, AtOwnLabels, Entropy, LogSoftmax
-from .pieces import picked
 from .reductions import OverClasses, local_total
 from .row_form import classes_last
 
@@ -67,9 +66,7 @@ class AtLabels:
     def gradient(self, index: int, incoming: Tensor) -> Tensor:
         at_labels = incoming[:, : self._places.shape[1]]
         here = where(self._are_here, at_labels, 0.0)
-        at_classes = paddle.put_along_axis(
-            paddle.zeros_like(self._x), self._places, here, -1, "add", broadcast=False
-        )
+        at_classes = added_at(self._x.shape[-1], self._places, here)
         elsewhere = local_total(where(self._are_here, 0.0, at_labels))
         gradient = self._own.gradient(0, at_classes) + self._others.gradient(0, elsewhere)
         return sum((each.gradient(0, incoming[:, -1:]) for each in self._entropy), gradient)
@@ -96,9 +93,7 @@ def results(mode: Mode, call: RowCall) -> list[Tensor]:
         )
     else:
         whole_rows = classes_last(widen(LogSoftmax.apply(mode, wide)), axis)
-        at_labels = classes_last(
-            paddle.take_along_axis(whole_rows, places, -1, broadcast=False), axis
-        )
+        at_labels = classes_last(picked(whole_rows, places), axis)
     if call.split:
         # The caller has checked the labels, and adds up the ranks' values.
         zeros = AtOtherLabels.apply(mode, wide, is_copy=True) * paddle.ones_like(at_labels)

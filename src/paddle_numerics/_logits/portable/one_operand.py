@@ -12,6 +12,7 @@ from ..._compat.mode import DYNAMIC
 from ..._core import own_gradient
 from ..._core.near_zero import log1p
 from ..._core.primitives import (
+    each_class,
     extended,
     infinities,
     is_nonzero,
@@ -24,7 +25,7 @@ from ..._core.primitives import (
 from ..call import RowCall
 from ..options import RowOptions
 from .reductions import OverClasses, any_of, local_total, total
-from .row_form import RowForm, change_of, each_class, zero_with_one_derivative
+from .row_form import RowForm, change_of, zero_with_one_derivative
 from .softmax import HEADROOM, Softmax, log_of_least, once_in_a_graph
 
 
@@ -58,7 +59,12 @@ class OneSoftmax(RowForm):
         return where(wide.is_highest(), 0.0, wide.weights(number(wide.top, 0.0)))
 
     def _is_lone_highest(self) -> Tensor:
-        return self._softmax.is_highest() & (self._ties < number(self._ties, 0.5))
+        """Finds a class that leads by a factor of 4, even in a tile that has rounded another way.
+
+        A nearer one needs no formula of its own, as little cancels there.
+        """
+        is_near_top = self._softmax.half_logits() > number(self._rest, -math.log(2) / 2)
+        return is_near_top & (self._rest < number(self._rest, 0.25))
 
 
 class LogSoftmax(OneSoftmax):

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import paddle
 from paddle import Tensor
 
+from ..._compat.devices import is_on_cpu
+from ..._core.primitives import picked
 from ..ranks import NO_SECOND_DERIVATIVES, Split
 from .reductions import OverClasses, StageNeeded, Stages, exchange, of_all_pieces
 
@@ -15,7 +17,7 @@ _PIECES = 64
 
 def least_size(x: Tensor) -> int:
     """Smaller pieces would spend their time on calls, and on a GPU on launches."""
-    return 1 << 15 if x.place.is_cpu_place() else 1 << 22
+    return 1 << 15 if is_on_cpu(x) else 1 << 22
 
 
 class Form(Protocol):
@@ -30,8 +32,8 @@ class Form(Protocol):
     def gradient_with_history(self, index: int, incoming: Tensor, *operands: Tensor) -> Tensor: ...
 
 
-def picked(rows: Tensor, places: Tensor | None) -> Tensor:
-    return rows if places is None else paddle.take_along_axis(rows, places, -1, broadcast=False)
+def _at(rows: Tensor, places: Tensor | None) -> Tensor:
+    return rows if places is None else picked(rows, places)
 
 
 def _as_matrix(x: Tensor) -> Tensor:
@@ -73,11 +75,11 @@ class InPieces:
     def value(self) -> Tensor:
         if self._is_whole():
             self._whole_form = self._form_at(OverClasses(), *self._points)
-            return picked(self._whole_form.value(), self._places)
+            return _at(self._whole_form.value(), self._places)
         form_of = self._forms()
         places = None if self._places is None else _as_matrix(self._places)
         values = [
-            picked(form_of(rows).value(), None if places is None else places[rows])
+            _at(form_of(rows).value(), None if places is None else places[rows])
             for rows in self._pieces
         ]
         return paddle.concat(values).reshape([*self._points[0].shape[:-1], -1])
@@ -162,7 +164,7 @@ class SplitInPieces(InPieces):
 
     def gradient(self, index: int, incoming: Tensor, spare: Tensor | None = None) -> Tensor:
         if self._summing:
-            self._split.ranks.begin_backward(self._summing, self._split.call_number)
+            self._split.ranks.begin_backward(self._summing, [self._split.call_number])
         if self._summing and self._pieces:
             self._known = dict(self._split.known_stages)  # without an earlier pass's sums
             matrix = _as_matrix(incoming)

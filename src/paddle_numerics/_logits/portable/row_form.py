@@ -16,6 +16,7 @@ from ..._compat.shapes import first_along
 from ..._core import own_gradient
 from ..._core.primitives import (
     amplified,
+    each_class,
     elementwise,
     extended,
     infinities,
@@ -23,12 +24,13 @@ from ..._core.primitives import (
     narrowed,
     negated,
     number,
+    picked,
     plus_zero,
     where,
 )
 from ..call import RowCall
 from ..options import RowOptions
-from .pieces import InPieces, SplitInPieces, picked
+from .pieces import InPieces, SplitInPieces
 from .reductions import OverClasses, local_total
 
 
@@ -49,11 +51,6 @@ def divided_if_small(x: Tensor, temperature: float) -> Tensor:
         limit = number(x, 1e4 * temperature)
         x = paddle.minimum(paddle.maximum(x, negated(limit)), limit)
     return divided(x, temperature)
-
-
-def each_class(of_row: Tensor, like: Tensor) -> Tensor:
-    """A row's condition, in the shape of `like`."""
-    return of_row & paddle.ones_like(like, "bool")
 
 
 def change_of(x: Tensor, point: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from ..._core import any_order
 from ..._core.near_zero import expm1mx_series, log1p
 from ..._core.own_gradient import with_value
 from ..._core.primitives import (
+    each_class,
     extended,
     infinities,
     is_nonzero,
@@ -25,7 +26,7 @@ from ..._core.primitives import (
 from ..call import RowCall
 from .one_operand import deviations_with_history, softmax_with_history
 from .reductions import OverClasses, any_of, highest, total
-from .row_form import RowForm, divided_if_small, each_class
+from .row_form import RowForm, divided_if_small
 from .softmax import HEADROOM, Softmax, once_in_a_graph
 
 

@@ -1,79 +1,88 @@
-"""Which rows of a tensor are computed: padding is left out, and broadcast rows are repeated."""
+"""Which rows of a call are computed. Padding is left out."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import paddle
 from paddle import Tensor
 
-from ..._compat.convert import narrow, widen
-from ..._compat.dtypes import dtype_of
-from ..._compat.mode import is_capturing
-
-_ALL = slice(None)
-
-
-def as_matrix(x: Tensor) -> Tensor:
-    return x.reshape([math.prod(x.shape[:-1]), x.shape[-1]])
-
-
-def part_of(x: Tensor, place: tuple[slice, ...]) -> Tensor:
-    """`x[place]`, by itself in memory. `contiguous` would change `x` if the part is all of it."""
-    return x[place].detach().contiguous()
+from ..._compat.convert import whole_number
+from ..._compat.devices import is_capturing, read
+from ..._core.primitives import each_class
 
 
 class Rows(NamedTuple):
-    total: int  # in the tensor
-    places: Tensor | None = None  # of the computed rows in the tensor
-    is_real: Tensor | None = None  # where padding cannot be left out, and is set to 0 instead
+    """In a CUDA graph's capture no row can be left out, so padding is computed as zeros."""
 
-    @staticmethod
-    def real_among(total: int, is_real: Tensor | None) -> "Rows":
-        if is_real is None or not total:
-            return Rows(total)
-        if is_capturing():
-            return Rows(total, None, is_real.unsqueeze(-1))
-        index = paddle.nonzero(is_real)
-        return Rows(total, None if len(index) == total else index.reshape([len(index)]))
+    shape: list[int]  # of the call, without the classes
+    computed: int
+    is_real: Tensor | None = None  # for each row of the call, unless all are
+    places: Tensor | None = None  # of each computed row among all; -1 for padding
+    positions: Tensor | None = None  # of each row of the call among the computed; -1 for padding
 
     @property
-    def computed(self) -> int:
-        return self.total if self.places is None else len(self.places)
+    def total(self) -> int:
+        return math.prod(self.shape)
 
-    def of_operand(self, own_shape: list[int], shape: list[int], place: object) -> "Rows":
-        """The same rows in an operand that is broadcast. The shapes are without the classes."""
-        total = math.prod(own_shape)
-        if total == self.total:
-            return self
+    def taken(self, matrix: Tensor, padding: float) -> Tensor:
+        """Returns the computed rows of a matrix that has a row for each of the call."""
+        return at(matrix, self.places, padding)
+
+    def spread(self, matrix: Tensor, padding: float) -> Tensor:
+        """Undoes `taken`."""
+        return at(matrix, self.positions, padding)
+
+    def index_in(self, own_shape: Sequence[int], place: object) -> Tensor | None:
+        """Finds the computed rows in an operand, which may be broadcast. None means all."""
+        if math.prod(own_shape) == self.total:
+            return self.places
         if not self.computed:
-            return Rows(total, paddle.zeros([0], "int64", device=place))
-        index = paddle.arange(total, device=place).reshape(own_shape).expand(shape).reshape([-1])
-        return Rows(
-            total, index if self.places is None else index.gather(self.places), self.is_real
-        )
-
-    def taken(self, matrix: Tensor, block: slice = _ALL) -> Tensor:
-        """The computed rows of a matrix, or a `block` of them."""
-        if not self.computed or not matrix.shape[1]:
-            shape = [len(range(self.computed)[block]), matrix.shape[1]]
-            return paddle.empty(shape, matrix.dtype, device=matrix.place)
-        if self.places is None:
-            rows = part_of(matrix, (block,))
-        elif dtype_of(matrix) == "float16" and matrix.place.is_cpu_place():  # which has no gather
-            rows = narrow(widen(matrix).gather(self.places[block]), "float16")
-        else:
-            rows = matrix.gather(self.places[block])
-        return rows if self.is_real is None else _or_zero(self.is_real[block], rows)
-
-    def spread(self, rows: Tensor) -> Tensor:
-        """Undoes `taken`, in float32 or float64: with 0 for padding, and repeated rows added up."""
-        if self.is_real is not None:
-            rows = _or_zero(self.is_real, rows)
-        if self.places is None:
-            return rows
-        matrix = paddle.zeros([self.total, rows.shape[1]], rows.dtype, device=rows.place)
-        return matrix.index_add_(self.places, 0, rows) if rows.size else matrix
+            return paddle.zeros([0], "int64", device=place)
+        index = paddle.arange(math.prod(own_shape), device=place).reshape(own_shape)
+        return at(index.expand(self.shape).reshape([self.total]), self.places, -1)
 
 
-def _or_zero(is_real: Tensor, rows: Tensor) -> Tensor:
-    return paddle.where(is_real.expand(rows.shape), rows, paddle.zeros_like(rows))
+def at(x: Tensor, index: Tensor | None, padding: float | None) -> Tensor:
+    """Gathers along the first axis. A negative index gives `padding`, or with None any row."""
+    if index is None:
+        return x
+    if not (x.size and index.size):
+        return paddle.full([len(index), *x.shape[1:]], padding or 0, x.dtype, device=x.place)
+    found = x.gather(index.clip(min=0))
+    if padding is None:
+        return found
+    is_padding = each_class((index < 0).reshape([-1, *[1] * (x.ndim - 1)]), found)
+    return paddle.where(is_padding, paddle.full_like(found, padding), found)
+
+
+def any_change(changes: Sequence[Tensor | bool]) -> bool:
+    return _asked(changes, None)[0]
+
+
+def real_rows(
+    shape: list[int], is_real: Tensor | None, changes: Sequence[Tensor | bool]
+) -> tuple[Rows, bool]:
+    """Also tells whether any of the `changes` holds, since both take the same wait."""
+    total = math.prod(shape)
+    if is_real is None or not total:
+        return Rows(shape, total), any_change(changes)
+    every_row, none = paddle.arange(total, device=is_real.place), whole_number(-1, is_real)
+    if is_capturing():
+        index = paddle.where(is_real, every_row, none.expand([total]))
+        return Rows(shape, total, is_real, index, index), any_change(changes)
+    so_far = is_real.astype("int64").cumsum()
+    has_changed, count = _asked(changes, so_far[-1])
+    if count == total:
+        return Rows(shape, total), has_changed
+    positions = so_far + none
+    places = paddle.searchsorted(positions, every_row[:count]) if count else every_row[:0]
+    positions = paddle.where(is_real, positions, none.expand([total]))
+    return Rows(shape, count, is_real, places, positions), has_changed
+
+
+def _asked(changes: Sequence[Tensor | bool], count: Tensor | None) -> tuple[bool, int]:
+    on_device = [x.astype("int64") for x in (*changes, count) if isinstance(x, Tensor)]
+    answers = read(paddle.stack(on_device)).tolist() if on_device else []
+    number = 0 if count is None else answers.pop()
+    return any(answers) or any(each is True for each in changes), number

@@ -1,7 +1,6 @@
 // Exponentials. x = k log 2 + r, with |r| at most 0.347, so e^x = 2^k (1 + expm1(r)).
 #pragma once
 
-#include "elementwise/math/scaled.h"
 #include "scalar/log.h"
 
 namespace pn {
