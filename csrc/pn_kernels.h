@@ -7,28 +7,34 @@
 
 // X(name, scalar function, operand count, kind). The one list that drives the CPU loops, the CUDA
 // kernels and the registration with Paddle.
-#define PN_OPERATORS(X)                             \
-  X(xlogy, Xlogy, 2, PN_DIFFERENTIABLE)             \
-  X(xlog1py, Xlog1py, 2, PN_DIFFERENTIABLE)         \
-  X(entr, Entr, 1, PN_DIFFERENTIABLE)               \
-  X(rel_entr, RelEntr, 2, PN_DIFFERENTIABLE)        \
-  X(kl_div, KlDiv, 2, PN_DIFFERENTIABLE)            \
-  X(signbit, Signbit, 1, PN_BITS_TO_BOOL)           \
-  X(nextafter, Nextafter, 2, PN_BITS_TO_BITS)       \
-  X(spacing, Spacing, 1, PN_BITS_TO_BITS)           \
-  X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64) \
-  X(expm1mx, Expm1mx, 1, PN_DIFFERENTIABLE)
+#define PN_OPERATORS(X)                                                         \
+  X(xlogy, Xlogy, 2, PN_DIFFERENTIABLE)                                         \
+  X(xlog1py, Xlog1py, 2, PN_DIFFERENTIABLE)                                     \
+  X(entr, Entr, 1, PN_DIFFERENTIABLE)                                           \
+  X(rel_entr, RelEntr, 2, PN_DIFFERENTIABLE)                                    \
+  X(kl_div, KlDiv, 2, PN_DIFFERENTIABLE)                                        \
+  X(signbit, Signbit, 1, PN_BITS_TO_BOOL)                                       \
+  X(nextafter, Nextafter, 2, PN_BITS_TO_BITS)                                   \
+  X(spacing, Spacing, 1, PN_BITS_TO_BITS)                                       \
+  X(ulp_distance, UlpDistance, 2, PN_BITS_TO_INT64)                             \
+  X(expm1mx, Expm1mx, 1, PN_DIFFERENTIABLE)                                     \
+  X(softplus, Softplus, 1, PN_DIFFERENTIABLE)                                   \
+  X(log_sigmoid, LogSigmoid, 1, PN_DIFFERENTIABLE)                              \
+  X(log1mexp, Log1mexp, 1, PN_DIFFERENTIABLE)                                   \
+  X(binary_cross_entropy_from_logits, BinaryCrossEntropy, 2, PN_DIFFERENTIABLE) \
+  X(poisson_log_density, PoissonLogDensity, 2, PN_DIFFERENTIABLE)               \
+  X(gamma_log_density, GammaLogDensity, 2, PN_DIFFERENTIABLE)
 
-// X(name, struct in rows/math, operands of logits): the functions of rows. Saved models hold their
-// places in this list.
-#define PN_ROW_OPERATORS(X)           \
-  X(log_softmax, LogSoftmax, 1)       \
-  X(entropy_from_logits, LogProb, 1)  \
-  X(kl_from_logits, Kl, 2)            \
-  X(js_from_logits, Js, 2)            \
-  X(log_prob_from_logits, LogProb, 1) \
-  X(logsumexp, CrossEntropy, 1)       \
-  X(cross_entropy_from_logits, CrossEntropy, 1)
+// X(name, struct in rows/math, operands of logits, trait): the functions of rows. Saved models hold
+// their places in this list.
+#define PN_ROW_OPERATORS(X)                             \
+  X(log_softmax, LogSoftmax, 1, kKeepsClasses)          \
+  X(entropy_from_logits, LogProb, 1, kGivesEntropy)     \
+  X(kl_from_logits, Kl, 2, kCompares)                   \
+  X(js_from_logits, Js, 2, kCompares)                   \
+  X(log_prob_from_logits, LogProb, 1, kTakesManyLabels) \
+  X(logsumexp, CrossEntropy, 1, kGivesLogsumexp)        \
+  X(cross_entropy_from_logits, CrossEntropy, 1, kTakesTarget)
 
 #define PN_EXPORT __attribute__((visibility("default")))
 
@@ -41,9 +47,22 @@ enum pn_op { PN_OPERATORS(PN_ENUMERATOR) PN_OP_COUNT };
 enum pn_row_op { PN_ROW_OPERATORS(PN_ENUMERATOR) PN_ROW_OP_COUNT };
 #undef PN_ENUMERATOR
 
-#define PN_LOGIT_COUNT(name, Function, count) count,
+#define PN_LOGIT_COUNT(name, Function, count, trait) count,
 constexpr int kLogitCounts[] = {PN_ROW_OPERATORS(PN_LOGIT_COUNT)};
 #undef PN_LOGIT_COUNT
+
+// What a function of rows takes and gives. A target is one label for each row, or soft labels.
+enum class RowTrait {
+  kKeepsClasses,
+  kGivesEntropy,
+  kGivesLogsumexp,
+  kCompares,
+  kTakesManyLabels,
+  kTakesTarget
+};
+#define PN_TRAIT(name, Function, count, trait) RowTrait::trait,
+constexpr RowTrait kRowTraits[] = {PN_ROW_OPERATORS(PN_TRAIT)};
+#undef PN_TRAIT
 
 // Which function of f(x, y) to compute. g is the gradient that arrives at f's result; ggx and ggy
 // are those that arrive at its two gradients. An operator of one operand is given x again as y.
@@ -218,7 +237,9 @@ PN_EXPORT const char* pn_cuda_run_tile(const pn_tile_call* call, void* stream);
 
 }  // extern "C"
 
+inline bool keeps_classes(int op) { return kRowTraits[op] == RowTrait::kKeepsClasses; }
+inline bool takes_many_labels(int op) { return kRowTraits[op] == RowTrait::kTakesManyLabels; }
 inline bool takes_labels(int op, const pn_row_options& options) {
-  return op == PN_OP_log_prob_from_logits ||
-         (op == PN_OP_cross_entropy_from_logits && !options.has_soft_labels);
+  return takes_many_labels(op) ||
+         (kRowTraits[op] == RowTrait::kTakesTarget && !options.has_soft_labels);
 }

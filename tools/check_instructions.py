@@ -1,4 +1,17 @@
-"""Holds the CUDA kernels' machine code to its budgets. docs/design.md says where they come from.
+"""Holds the CUDA kernels' machine code to its budgets, which are a guide and no measurement.
+
+An H100 issues about 10 thread instructions for each byte that it can move. Compares, selects,
+shifts and logic run at half that rate, and special functions at an eighth. So the shortest way
+through each kernel's sm_90 code must keep within those numbers for the bytes that it moves.
+
+- A row broadcast and a misaligned view may take 1 / 0.7 times as many instructions, and a summed
+  gradient twice as many. The private log-densities compute in float64, and have no budget.
+- For long rows of logits, one turn of the loop is counted. Short rows are not counted.
+- KL's forward pass on half types may also take 1 / 0.7 times as many. It keeps the rounding error
+  of each difference of logits, which its error bounds need. So may log1mexp of half types, which
+  takes an exponential and a logarithm for four bytes.
+- No kernel may spill a register inside a loop over tiles. A kernel of rows may keep 64 bytes on the
+  stack outside those loops, and no other kernel any.
 
 Usage: python -m tools.check_instructions LIBRARY [PATTERN]. It prints the instructions for one
 element, and for the kernels that match the pattern also their kinds.
@@ -28,7 +41,8 @@ DTYPES = {7: ("bfloat16", 2), 10: ("float16", 2), 23: ("float32", 4), 52: ("floa
 # Not imported, as the package needs Paddle.
 DECLARATIONS = runpy.run_path("src/paddle_numerics/_declarations.py")
 OPERAND_COUNTS = {
-    name.replace("_", ""): count for name, count in DECLARATIONS["OPERAND_COUNTS"].items()
+    name.replace("_from_logits", "").replace("_", ""): count
+    for name, count in DECLARATIONS["OPERAND_COUNTS"].items()
 }
 MOST_SET_ASIDE = 64  # bytes of the stack
 RESULT_SIZES = {"Signbit": 1, "UlpDistance": 8}
@@ -110,7 +124,8 @@ class Kernel:
 
     def mapped(self, code: Code) -> Iterator[Count]:
         plain = self._way(code, self._is_whole, self.outputs)
-        yield Count(self.title, plain, self.lanes, self.bytes)
+        share = 0.7 if self.title in ("Log1mexp bfloat16", "Log1mexp float16") else 1
+        yield Count(self.title, plain, self.lanes, self.bytes / share)
         self.work = sum(map(self._works, plain or []))
         misaligned = self._way(
             code,
@@ -167,7 +182,8 @@ def counts(kernels: dict[str, Code]) -> Iterator[Count]:
     for name in sorted(kernels):  # a Map comes before its SumPacks
         if match := ROWS.search(name):
             yield of_rows(kernels[name], match[1], int(match[2]), backward=match[3] != "0")
-        elif (match := NAME.search(name)) and int(match[2]) in DTYPES:
+        # The densities are private, and are limited by their arithmetic in float64.
+        elif (match := NAME.search(name)) and int(match[2]) in DTYPES and "LogDensity" not in name:
             body, bits, operator, part = match.groups()
             kernel = Kernel(operator, int(bits), backward=part == "1")
             kernel = known.setdefault(match.groups()[1:], kernel)

@@ -49,6 +49,13 @@ def exp2_tail(x: mpf) -> mpf:
 POLYNOMIALS = [
     Polynomial("log1p_tail", "log1p(z) = z + z^2 P(z)", log1p_tail, LOG_INTERVAL, (5, 11)),
     Polynomial("rough_log1p_tail", "The same, for half types", log1p_tail, LOG_INTERVAL, (3, 0)),
+    Polynomial("wide_log1p_tail", "The same, with no table", log1p_tail, ("-0.334", "0.5"), (9, 0)),
+    Polynomial(
+        "short_log1p_tail", "The same, for gradients", log1p_tail, ("-0.334", "0.5"), (7, 0)
+    ),
+    Polynomial(
+        "unit_log1p_tail", "The same, for softplus of half types", log1p_tail, ("0", "1"), (7, 0)
+    ),
     Polynomial("atanh_tail", "2 atanh(u / 2) = u + u^3 P(u^2)", atanh_tail, ("0", "0.16"), (4, 8)),
     Polynomial("expm1_tail", "expm1(z) = z + z^2 P(z)", exp_tail(2), ("-0.347", "0.347"), (6, 12)),
     Polynomial(

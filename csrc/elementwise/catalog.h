@@ -7,6 +7,8 @@
 //   shortcut    if kHasShortcut, a cheaper one that may not apply
 #pragma once
 
+#include "elementwise/math/binary_logits.h"
+#include "elementwise/math/densities.h"
 #include "elementwise/math/expm1mx.h"
 #include "elementwise/math/logarithmic.h"
 #include "elementwise/math/representation.h"
@@ -37,6 +39,21 @@ template <class Op, class = void>
 constexpr bool kOpLeavesProductUnchecked = false;
 template <class Op>
 constexpr bool kOpLeavesProductUnchecked<Op, std::enable_if_t<Op::kLeavesProductUnchecked>> = true;
+
+// An operator that has kTakesFloat computes only in float64, and takes no half types.
+template <class Op, class = void>
+constexpr bool kNeedsFloat64 = false;
+template <class Op>
+constexpr bool kNeedsFloat64<Op, decltype(void(Op::kTakesFloat))> = true;
+
+template <class Op, class F>
+PN_FUNCTION constexpr bool takes_format() {
+  if constexpr (kNeedsFloat64<Op>) {
+    return std::is_same_v<F, Float64> || (Op::kTakesFloat && std::is_same_v<F, Float32>);
+  } else {
+    return F::kIsFloat && sizeof(typename F::Bits) > 1;
+  }
+}
 
 template <class Op>
 constexpr int kOperandsOf = 0;
@@ -91,11 +108,26 @@ struct ArithmeticKernel {
   }
 };
 
+// Runs a kernel of float64 on float32 tensors.
+template <class K>
+struct InFloat64 : K {
+  template <int kOtherPart>
+  using Sibling = InFloat64<typename K::template Sibling<kOtherPart>>;
+  using In = float;
+  using Out = float;
+
+  static PN_FUNCTION float apply(float x, float y, float g, float ggx, float ggy) {
+    return float(K::template apply<double>(x, y, g, ggx, ggy));
+  }
+};
+
 template <class Op, int kPart, class F>
-using KernelFor =
+using KernelFor = std::conditional_t<
+    kNeedsFloat64<Op> && std::is_same_v<F, Float32>,
+    InFloat64<ArithmeticKernel<Op, kPart, double, kOperandsOf<Op>>>,
     ArithmeticKernel<std::conditional_t<sizeof(typename F::Bits) == 2,
                                         typename ForHalf<Op, kPart == PN_VALUE>::Type, Op>,
-                     kPart, Wide<F>, kOperandsOf<Op>>;
+                     kPart, Wide<F>, kOperandsOf<Op>>>;
 
 template <class Op, class F>
 struct BitsKernel {
@@ -117,7 +149,7 @@ bool visit_part(int part, Visitor& visitor) {
   const auto found = [&](auto kernel) { return visitor(kernel, F()), true; };
   if constexpr (kKind != PN_DIFFERENTIABLE) {
     if constexpr (Op::template kTakes<F>) return part == PN_VALUE && found(BitsKernel<Op, F>());
-  } else if constexpr (F::kIsFloat && sizeof(typename F::Bits) > 1) {
+  } else if constexpr (takes_format<Op, F>()) {
     switch (part) {
 #define PN_CASE(part) \
   case part:          \

@@ -153,6 +153,50 @@ PN_FUNCTION T rough_log1p_tail(T z) {
                     -0x1.01cefp-2f);
 }
 
+// The same, with no table, where P takes [-0.334, 0.5].
+// It adds at most 2^-24.4 to the relative error.
+template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>
+PN_FUNCTION T wide_log1p_tail(T z) {
+  return polynomial(z,
+                    -0x1.fffffap-2f,
+                    0x1.55557p-2f,
+                    -0x1.0005fap-2f,
+                    0x1.99964ep-3f,
+                    -0x1.5385dp-3f,
+                    0x1.22dc46p-3f,
+                    -0x1.15b986p-3f,
+                    0x1.0a0e78p-3f,
+                    -0x1.1e2f7ep-4f);
+}
+
+// The same, for gradients, where P takes [-0.334, 0.5].
+// It adds at most 2^-19.5 to the relative error.
+template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>
+PN_FUNCTION T short_log1p_tail(T z) {
+  return polynomial(z,
+                    -0x1.00006p-1f,
+                    0x1.55582cp-2f,
+                    -0x1.ff2b98p-3f,
+                    0x1.979f02p-3f,
+                    -0x1.65dc52p-3f,
+                    0x1.4eebb8p-3f,
+                    -0x1.842ac8p-4f);
+}
+
+// The same, for softplus of half types, where P takes [0, 1].
+// It adds at most 2^-20.5 to the relative error.
+template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>
+PN_FUNCTION T unit_log1p_tail(T z) {
+  return polynomial(z,
+                    -0x1.ffffaep-2f,
+                    0x1.55357p-2f,
+                    -0x1.fbd45ap-3f,
+                    0x1.7e392cp-3f,
+                    -0x1.f2f966p-4f,
+                    0x1.c0aa54p-5f,
+                    -0x1.7edd0ep-7f);
+}
+
 // 2 atanh(u / 2) = u + u^3 P(u^2), where P takes [0, 0.16].
 // It adds at most 2^-30.9 to the relative error.
 template <class T, std::enable_if_t<kIsSingle<T>, int> = 0>

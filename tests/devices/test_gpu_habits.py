@@ -136,8 +136,8 @@ def test_nothing_is_copied_to_or_from_the_host(op, dtype, path, forbid_traffic):
     forbid_traffic()
     for other in others:
         result = op(*[x, other][: op.arity])
-        assert result.stop_gradient == (not op.derivatives)
-        if op.derivatives:
+        assert result.stop_gradient == (not op.bounds)
+        if op.bounds:
             paddle.grad(result, x, create_graph=True)
 
 

@@ -110,6 +110,74 @@ def kl_div_derivatives(x, y):
 
 
 @quiet
+def softplus(x):
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
+
+
+def log_sigmoid(x):
+    return -softplus(-x)
+
+
+@quiet
+def log1mexp(x):
+    return np.where(x > -1, np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
+
+
+@quiet
+def binary_cross_entropy(x, target):
+    terms = [np.where(w == 0, 0, w * softplus(z)) for w, z in ((target, -x), (1 - target, x))]
+    return np.where((target >= 0) & (target <= 1), terms[0] + terms[1], NAN)
+
+
+def _sigmoid(x):
+    return np.exp(-softplus(-x))
+
+
+@quiet
+def softplus_derivatives(x):
+    zeros = np.zeros_like(x)
+    return [_sigmoid(x), zeros, _sigmoid(x) * _sigmoid(-x), zeros, zeros]
+
+
+def log_sigmoid_derivatives(x):
+    slope, zeros, curvature, *_ = softplus_derivatives(-x)
+    return [slope, zeros, -curvature, zeros, zeros]
+
+
+@quiet
+def log1mexp_derivatives(x):
+    zeros, complement = np.zeros_like(x), np.where(x > 0, NAN, abs(np.expm1(x)))
+    return [-np.exp(x) / complement, zeros, -np.exp(x) / complement / complement, zeros, zeros]
+
+
+@quiet
+def binary_cross_entropy_derivatives(x, target):
+    up, down, value = _sigmoid(x), _sigmoid(-x), binary_cross_entropy(x, target)
+    is_flat = np.isinf(x) & (value == 0)
+    slopes = [(1 - target) * up - target * down, np.where(is_flat, 0, -x)]
+    derivatives = [*slopes, up * down, np.where(is_flat, 0, -np.ones_like(x))]
+    return [*(np.where(np.isnan(value), NAN, each) for each in derivatives), np.zeros_like(x)]
+
+
+def _log_rising(x, count):
+    """lgamma(x + count) - lgamma(x), by Stirling's series at x + 40."""
+
+    def series(z):
+        return sum(1 / (n * z**power) for n, power in ((12, 1), (-360, 3), (1260, 5), (-1680, 7)))
+
+    z = x + 40
+    far = (z - 0.5) * np.log1p(count / z) + count * (np.log(z + count) - 1)
+    return far + series(z + count) - series(z) - sum(np.log1p(count / (x + j)) for j in range(40))
+
+
+@quiet
+def log_beta(a, b):
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    inside = _log_rising(np.ones_like(low), low) - np.log(low) - _log_rising(high, low)
+    return np.select([~(low >= 0), low == 0, high == INF], [NAN, INF, -INF], inside)
+
+
+@quiet
 def signbit(x):
     return np.signbit(x)
 

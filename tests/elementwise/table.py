@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import paddle_numerics as pn
-from paddle_numerics._declarations import ELEMENTWISE, HALF_TYPE_BOUND, Elementwise
+from paddle_numerics._declarations import ELEMENTWISE, Elementwise
 
 from ..support.arrays import (
     FLOAT8S,
     FLOATS,
-    HALVES,
     INTEGERS,
     array,
     assert_identical,
@@ -35,7 +34,9 @@ class Row:
     derivatives: Callable | None = None
     # The definition inside the domain, given a module with log and so on: mpmath, or paddle.
     formula: Callable | None = None
-    cancelling_slope: float = 0  # d/dx is this number plus a term that may cancel it
+    # d/dx is a difference whose error is relative to this term, if that is larger.
+    cancelling_slope: Callable = lambda *_: 0
+    into_domain: Callable = lambda *operands: operands  # from positive numbers
 
     def __getattr__(self, attribute):
         if attribute not in Elementwise._fields:
@@ -58,7 +59,7 @@ class Row:
         return INTEGERS * self.takes_integers + FLOAT8S * self.takes_float8 + complexes
 
     def bound(self, dtype, path):
-        return HALF_TYPE_BOUND if dtype in HALVES else self.bounds[path == "portable"]
+        return ELEMENTWISE[self.name].bound(dtype, portable=path == "portable")
 
     def check(self, result, operands, path):
         """Hold a result against the oracle, for operands of the result's dtype."""
@@ -67,13 +68,14 @@ class Row:
         result = result if isinstance(result, np.ndarray) else numpy(result)
         assert result.dtype == operands[0].dtype
         bound = self.bound(result.dtype.name, path)
-        assert_within(result, self.oracle(*map(wide, operands)), bound, operands)
+        assert_within(result, self.oracle(*map(wide, operands)), bound, operands, self.least_size)
 
     def ordinary(self, dtype, *shapes, seed=0):
         """Operands inside the domain. The last shape serves for any that are not given."""
         rng = np.random.default_rng(seed)
         shapes = (*shapes, shapes[-1])[: self.arity]
-        return [array(rng.uniform(0.1, 3, shape), dtype) for shape in shapes]
+        positive = (rng.uniform(0.1, 3, shape) for shape in shapes)
+        return [array(x, dtype) for x in self.into_domain(*positive)]
 
     def hard(self, dtype, count, seed=0):
         """Operands from every region where an algorithm changes or is at its weakest."""
@@ -108,8 +110,41 @@ class Row:
                 *((x, x * spread(-2.5, 2.5)) for x in (anywhere(), tiny, huge)),
                 *((x, x * near_one()) for x in (anywhere(), tiny, huge)),
             ]
+            regions += _MORE_REGIONS.get(self.name, lambda *_: [])(regions, rng)
         columns = [array(np.concatenate(column), dtype) for column in zip(*regions, strict=True)]
         return [np.concatenate([c, random_bits(rng, dtype, count)]) for c in columns[: self.arity]]
+
+
+def _with_targets(regions, rng):
+    """Hard ones, soft ones, and those that the logits nearly predict."""
+    logits = [x * rng.choice([-1, 1], x.shape) for x, _ in regions[:3]]
+    return [
+        (x, target)
+        for x in logits
+        for target in (
+            *(rng.integers(2, size=x.shape) * 1.0, rng.random(x.shape)),
+            *(1 / (1 + np.exp(-x)), rng.random(x.shape) ** 200),
+        )
+    ]
+
+
+_MORE_REGIONS = {
+    **dict.fromkeys(
+        ("softplus", "log_sigmoid", "log1mexp"),
+        lambda regions, _: [(-abs(x), y) for x, y in regions[:4] * 3],
+    ),
+    "binary_cross_entropy_from_logits": _with_targets,
+    "log_beta": lambda regions, rng: [10 ** rng.uniform(-6, 8, (2, len(regions[0][0])))] * 4,
+}
+
+
+def _log1p(m, x):
+    """Paddle's log1p has no second derivative."""
+    return m.log(1 + x) if m.__name__ == "paddle" else m.log1p(x)
+
+
+def _softplus(m, x):
+    return _log1p(m, m.exp(x))
 
 
 def _times_log(offset):
@@ -119,13 +154,13 @@ def _times_log(offset):
 TABLE = [
     Row("xlogy", oracles.xlogy, _times_log(0), lambda m, x, y: x * m.log(y)),
     Row("xlog1py", oracles.xlog1py, _times_log(1), lambda m, x, y: x * m.log(1 + y)),
-    Row("entr", oracles.entr, oracles.entr_derivatives, lambda m, x: -x * m.log(x), 1),
+    Row("entr", oracles.entr, oracles.entr_derivatives, lambda m, x: -x * m.log(x), lambda x: 1),
     Row(
         "rel_entr",
         oracles.rel_entr,
         oracles.rel_entr_derivatives,
         lambda m, x, y: x * (m.log(x) - m.log(y)),
-        1,
+        lambda x, y: 1,
     ),
     Row(
         "kl_div",
@@ -138,6 +173,29 @@ TABLE = [
     Row("spacing", oracles.spacing),
     Row("ulp_distance", oracles.ulp_distance),
     Row("expm1mx", oracles.expm1mx, oracles.expm1mx_derivatives, lambda m, x: m.exp(x) - 1 - x),
+    Row("softplus", oracles.softplus, oracles.softplus_derivatives, _softplus),
+    Row(
+        "log_sigmoid",
+        oracles.log_sigmoid,
+        oracles.log_sigmoid_derivatives,
+        lambda m, x: -_softplus(m, -x),
+    ),
+    Row(
+        "log1mexp",
+        oracles.log1mexp,
+        oracles.log1mexp_derivatives,
+        lambda m, x: _log1p(m, -m.exp(x)),
+        into_domain=lambda x: [-x],
+    ),
+    Row(
+        "binary_cross_entropy_from_logits",
+        oracles.binary_cross_entropy,
+        oracles.binary_cross_entropy_derivatives,
+        lambda m, x, t: t * _softplus(m, -x) + (1 - t) * _softplus(m, x),
+        lambda x, t: np.where((t > 0) & (t < 1), t, 0),
+        lambda x, t: [x, t / 4],
+    ),
+    Row("log_beta", oracles.log_beta),  # tests/distribution has its derivatives.
 ]
 ROWS = {row.name: row for row in TABLE}
 

@@ -41,7 +41,7 @@ def test_another_paddle_takes_its_own_route(op, other, monkeypatch):
     monkeypatch.setattr(direct, "_kernel", direct._kernel.__wrapped__)
     operands = op.ordinary("float32", (3,))
     op.check(op(*map(tensor, operands)), operands, "native")
-    assert len(calls) == 1
+    assert len(calls) == 1 if op.has_kernel else calls
 
 
 def test_the_result_is_a_tensor_like_any_other():

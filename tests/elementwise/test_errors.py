@@ -36,7 +36,7 @@ def test_what_is_no_operand(op, kind, path):
 
 @each_operator
 def test_no_tensor_at_all(op):
-    with pytest.raises(TypeError, match=rf"{op.name}\(\): 'x'.* must be a Tensor"):
+    with pytest.raises(TypeError, match=rf"{op.name}\(\): '{op.parameters[0]}'.* must be a Tensor"):
         op(*[1.0] * op.arity)
 
 
@@ -49,7 +49,7 @@ def test_a_missing_operand(op):
 @each_operator
 def test_a_name_together_with_its_alias(op):
     x = paddle.ones([1])
-    message = rf"{op.name}\(\) got both 'x' and its alias 'input'"
+    message = rf"{op.name}\(\) got both '{op.parameters[0]}' and its alias 'input'"
     with pytest.raises(TypeError, match=message):
         op(*[x] * op.arity, input=x)
     with pytest.raises(TypeError, match=message):
@@ -60,7 +60,7 @@ def test_a_name_together_with_its_alias(op):
 def test_dtypes_that_are_not_taken(op, path):
     taken = op.other_dtypes
     for dtype in {*INTEGERS, *FLOAT8S, "complex64", "complex128"} - set(taken):
-        with pytest.raises(TypeError, match=rf"{op.name}\(\): 'x' has dtype {dtype};.*float64"):
+        with pytest.raises(TypeError, match=rf"{op.name}\(\): '[xa]' has dtype {dtype};.*float64"):
             op(*[tensor([1], dtype)] * op.arity)
 
 
@@ -70,7 +70,7 @@ def test_uint16_is_not_taken_for_bfloat16(op, path):
         x = paddle.from_dlpack(np.ones(2, np.uint16))
     except NotImplementedError:  # Paddle 3.2 has no such import
         x = paddle.ones([2], "int16").view(paddle.base.core.DataType.UINT16)
-    with pytest.raises(TypeError, match="'x' has dtype uint16"):
+    with pytest.raises(TypeError, match=r"'[xa]' has dtype uint16"):
         op(*[x] * op.arity)
 
 
@@ -124,7 +124,7 @@ def test_operands_on_two_devices(op):
 @each_operator
 def test_a_tensor_of_the_other_mode(op):
     outside = paddle.ones([1])
-    with pytest.raises(TypeError, match="'x' is a dynamic tensor"):
+    with pytest.raises(TypeError, match=r"'[xa]' is a dynamic tensor"):
         static(lambda x: op(*[outside] * op.arity), [np.ones(1, "f4")])
 
 
@@ -132,7 +132,7 @@ def test_a_tensor_of_the_other_mode(op):
 def test_a_tensor_that_has_lost_its_data(op, path):
     x = paddle.ones([3])
     x._clear_data()
-    with pytest.raises(RuntimeError, match="not initialized"):
+    with pytest.raises(RuntimeError, match=r"not initialized|holds no memory"):
         op(*[x] * op.arity)
 
 

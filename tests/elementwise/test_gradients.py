@@ -10,7 +10,7 @@ import paddle
 import pytest
 
 import paddle_numerics as pn
-from paddle_numerics._declarations import GRADIENT_BOUND, SECOND_DERIVATIVE_BOUND
+from paddle_numerics._declarations import SECOND_DERIVATIVE_BOUND
 
 from ..support.arrays import (
     array,
@@ -38,8 +38,7 @@ def test_first_order_at_special_values(op, dtype, run, path):
     slopes = op.derivatives(*map(wide, operands))
     for i, (gradient, slope) in enumerate(zip(gradients, slopes, strict=False)):
         assert gradient.dtype == operands[0].dtype
-        # The terms of 1 + log(x / y) cancel near its root.
-        cancels = (op.name, i) == ("rel_entr", 0)
+        cancels = op.cancelling_slope(*map(wide, operands)) * (i == 0) * (op.name != "entr")
         assert_close(gradient, slope, 4, operands, abs(slope) + 0.25 * cancels * (slope != 0))
 
 
@@ -92,7 +91,8 @@ def test_first_order_in_hard_regions_with_large_and_small_incoming(op, dtype, ru
     g = array(size * np.random.default_rng(0).uniform(1, 2, operands[0].size), dtype)
     _, *gradients = run(op, operands, g)
     for errors in gradient_errors(op, operands, g, gradients):
-        assert errors.max() <= GRADIENT_BOUND, [x[errors.argmax()] for x in operands]
+        bound = op.gradient_bounds[path == "portable"]
+        assert errors.max() <= bound, [x[errors.argmax()] for x in operands]
 
 
 @each_differentiable
@@ -104,7 +104,7 @@ def test_nothing_overflows_on_the_way_to_a_native_derivative(op, dtype, native):
     )
     g, weight = array(np.exp2(exponents), dtype)
     for errors in gradient_errors(op, operands, g, dynamic(op, operands, g)[1:]):
-        assert errors.max() <= GRADIENT_BOUND, [x[errors.argmax()] for x in (*operands, g)]
+        assert errors.max() <= op.gradient_bounds[0], [x[errors.argmax()] for x in (*operands, g)]
     for errors in second_order_errors(op, operands, g, weight):
         assert errors.max() <= SECOND_DERIVATIVE_BOUND, [
             x[errors.argmax()] for x in (*operands, g, weight)
@@ -153,7 +153,7 @@ def test_second_order(op, dtype, shapes, path):
     terms = [(wide(g) * u * fxx, wide(g) * v * fxy), (wide(g) * u * fxy, wide(g) * v * fyy)]
     terms = [*terms[: op.arity], (u * fx, v * fy)]
     for result, (a, b) in zip(second_order(op, operands, g, weights), terms, strict=True):
-        scale = sum_to(result.shape, abs(a) + abs(b) + u + v)
+        scale = sum_to(result.shape, abs(a) + abs(b) + abs(u) + abs(v))
         assert_close(result, sum_to(result.shape, a + b), SECOND_DERIVATIVE_BOUND, scale=scale)
 
 
@@ -198,7 +198,10 @@ def differentiate(result, tensors):
 @each_differentiable
 @pytest.mark.parametrize("order", [3, 4, 6])
 def test_any_order_is_right_on_the_portable_path(op, order):
-    point, formula = [0.7, 1.3][: op.arity], functools.partial(op.formula, mpmath)
+    point, formula = (
+        list(op.into_domain(*[0.7, 1.3][: op.arity])),
+        functools.partial(op.formula, mpmath),
+    )
     for in_x in [order] if op.arity == 1 else range(order + 1):
         x, *rest = tensors = [tensor([value], "float64", grad=True) for value in point]
         with pn.backend("portable"):
@@ -259,7 +262,7 @@ def test_second_order_in_a_portable_graph_with_prim_mode_on(op):
         return sum(paddle.static.gradients(op(*tensors), tensors))
 
     operands = op.ordinary("float64", (4,))
-    if op.arity == 2:
+    if op.arity == 2 and "target" not in op.parameters:
         operands[0][0], operands[1][0] = 1e305, 1e152
     paddle.base.core._set_prim_all_enabled(True)
     try:
@@ -332,7 +335,7 @@ def test_a_gradient_has_the_dtype_of_its_operand(path):
     assert_identical(scale.grad, np.array(0.5))
 
 
-@rows(lambda row: not row.derivatives)
+@rows(lambda row: not row.bounds)
 def test_exact_operators_have_no_gradient(op, path):
     assert op(*(tensor(x, grad=True) for x in op.ordinary("float32", (3,)))).stop_gradient
 

@@ -63,7 +63,7 @@ def test_gradients_of_any_shape_and_layout(op, path, shapes, layout):
     for x, gradient, slope in zip(
         operands, gradients, op.derivatives(*map(wide, operands)), strict=False
     ):
-        scale = sum_to(x.shape, g * (abs(slope) + 1))
+        scale = sum_to(x.shape, abs(g) * (abs(slope) + 1))
         assert_close(gradient, sum_to(x.shape, g * slope), 8, scale=scale)
 
 
@@ -255,7 +255,7 @@ def test_tiny_numbers_become_zero_in_float16(run, path):
 @each_operator
 def test_keywords_and_aliases(op):
     operands = op.ordinary("float32", (3,))
-    aliases = ["input", {"other": "y", "y": "other"}.get(op.parameters[-1])]
+    aliases = ["input", {"other": "y", "y": "other"}.get(op.parameters[-1], op.parameters[-1])]
     for names in (op.parameters, aliases):
         keywords = dict(zip(names, map(tensor, operands), strict=False))
         op.check(op(**keywords, name="ignored"), operands, "native")

@@ -25,7 +25,7 @@ from .table import each_float, each_operator, rows
 
 def test_the_table_has_every_operator():
     others = {"LinearLogits", "backend", "install", "uninstall", "xlogy_", "nextafter_"}
-    others |= {"topk_from_logits"}  # which has no operator of its own
+    others |= {"topk_from_logits", "distribution"}  # They have no operators of their own.
     assert set(FUNCTIONS) == set(pn.__all__) - others
 
 
@@ -70,7 +70,7 @@ def test_hard_regions_while_recording_gradients(op, dtype, run, path):
 @each_operator
 @pytest.mark.parametrize("dtype", HALVES)
 def test_every_half_value(op, dtype, path):
-    values = every_value(dtype)
+    values = every_value(dtype)[:: 1 if op.has_kernel else 31]  # log_beta has no half-type code.
     if op.arity == 1:
         cases = [[values]]
     else:

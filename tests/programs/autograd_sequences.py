@@ -64,7 +64,11 @@ def variant(name, pick):
         return ours, formula, 1
     op = next(op for op in FUNCTIONS if op.name == name)
     if op not in LOGITS_AND_LOSSES:
-        return op, functools.partial(op.formula, paddle), op.arity
+        return (
+            lambda *operands: op(*op.into_domain(*operands)),
+            lambda *operands: op.formula(paddle, *op.into_domain(*operands)),
+            op.arity,
+        )
     weight = {"weight": pick([0.5, 0.1])} if "js" in name else {}
 
     def formula(*operands):

@@ -25,8 +25,19 @@ def check(rows, features, classes, dtype):
     assert peak - gradients < BOUND
 
 
+def check_beside_a_slice_with_a_mask():
+    """A copy of the teacher's real rows would take 275 MiB."""
+    teacher = paddle.zeros([4, 257, 75_000])[:, :-1]
+    hidden, weight = paddle.ones([4, 256, 8]), paddle.ones([8, 75_000])
+    hidden.stop_gradient = weight.stop_gradient = False
+    student, is_real = pn.LinearLogits(hidden, weight), paddle.arange(256) >= 16
+    peak = peak_of(lambda: pn.kl_from_logits(teacher, student, row_mask=is_real).sum().backward())
+    assert peak < BOUND, peak >> 20
+
+
 paddle.set_device("cpu")
 check(2, 2, 2, "float32")
 check(1024, 8, 150_000, "float32")  # The logits would take 586 MiB,
 check(10_240, 8, 15_000, "bfloat16")
 check(2, 512, 300_000, "bfloat16")  # and here a copy of the weight would take 293.
+check_beside_a_slice_with_a_mask()

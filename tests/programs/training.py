@@ -9,13 +9,14 @@ import pytest
 from paddle.distributed.fleet.utils import recompute
 
 import paddle_numerics as pn
-from tests.elementwise.table import ROWS
+from tests.elementwise.table import ROWS, TABLE
 from tests.programs.autograd_sequences import FUNCTIONS
 from tests.support.arrays import FLOATS, tensor
 
 
 def leaves(op):
-    return [tensor([[4.0 - i, 0.5 + i]], grad=True) for i in range(op.arity)]
+    positive = [np.array([[4.0 - i, 0.5 + i]]) for i in range(op.arity)]
+    return [tensor(x, grad=True) for x in (op.into_domain(*positive) if op in TABLE else positive)]
 
 
 def expected_gradient(op):

@@ -122,25 +122,29 @@ def times_two_to(values, exponents):
     return values * np.ldexp(1.0, exponents // 2) * np.ldexp(1.0, exponents - exponents // 2)
 
 
-def ulp_error(actual, truth):
-    """How far `actual` is from a wider `truth`, in ULP. Infinite for a wrong NaN, inf or zero."""
+def ulp_error(actual, truth, least=0):
+    """How far `actual` is from a wider `truth`, in ULP. Infinite for a wrong NaN, inf or zero.
+
+    The ULP is that of `least`, if that is larger.
+    """
     info, got = finfo(actual.dtype.name), wide(actual).astype(truth.dtype)
     with np.errstate(all="ignore"):
         # An infinity stands for the next power of two, and for everything beyond.
         limit = np.ldexp(wide(1), info.maxexp).astype(truth.dtype)
         a, b = (np.minimum(np.maximum(x, -limit), limit) for x in (got, truth))
-        exponent = np.clip(np.frexp(b)[1] - 1, info.minexp, info.maxexp - 1)
+        exponent = np.clip(np.frexp(np.maximum(abs(b), least))[1] - 1, info.minexp, info.maxexp - 1)
         error = times_two_to(abs(a - b), info.nmant - exponent)
-    exact = (truth == 0) | np.isinf(truth)
-    wrong = (exact & (got != truth)) | (np.signbit(got) != np.signbit(truth)) | np.isnan(got)
+    exact = ((truth == 0) & (least == 0)) | np.isinf(truth)
+    has_wrong_sign = (np.signbit(got) != np.signbit(truth)) & (least == 0)
+    wrong = (exact & (got != truth)) | has_wrong_sign | np.isnan(got)
     error = np.where(wrong, np.inf, error)
     return np.where(np.isnan(truth), np.where(np.isnan(got), 0, np.inf), error).astype("f8")
 
 
-def assert_within(actual, truth, bound, operands=()):
+def assert_within(actual, truth, bound, operands=(), least=0):
     actual = numpy(actual) if isinstance(actual, paddle.Tensor) else actual
     assert actual.shape == truth.shape
-    _fail_at(ulp_error(actual, truth) > bound, actual, truth, operands)
+    _fail_at(ulp_error(actual, truth, least) > bound, actual, truth, operands)
 
 
 def assert_close(actual, truth, ulps, operands=(), scale=None):

@@ -35,7 +35,7 @@ def _errors(actual, truth, larger_term):
 def _slopes(op, operands):
     """The derivatives, and for each first one the size of any terms that cancel in it."""
     derivatives = op.derivatives(*map(wide, operands))
-    return derivatives, [op.cancelling_slope, 0]
+    return derivatives, [op.cancelling_slope(*map(wide, operands)), 0]
 
 
 def gradient_errors(op, operands, g, gradients):

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ from paddle.static import InputSpec
 import paddle_numerics as pn
 from paddle_numerics._logits.options import RowOptions
 
+from ..distribution.test_training import check_everything, inputs_of_everything, save_everything
 from ..elementwise.table import ROWS, TABLE, each_differentiable
 from ..linear_logits.problems import CROSS_ENTROPY, FEATURES, TEMPERATURE, Head, labels_for
 from ..logits.label_oracle import LOG_SOFTMAX, check_log_probs, incoming_for, some_labels
@@ -156,24 +158,30 @@ def test_the_exact_functions_keep_subnormals_in_the_predictor(dtype, tmp_path):
 
 
 def test_a_native_model_is_exact_on_subnormals_in_the_predictor(tmp_path):
-    model, operands = Model(TABLE, "float32"), special_grid("float32", 2)
+    kernels = [op for op in TABLE if op.has_kernel]
+    model, operands = Model(kernels, "float32"), special_grid("float32", 2)
     with pn.backend("native"):
         save_fresh(model, str(tmp_path / "model"), "float32")
     # And the same model as each release saved it, which every later release must serve.
-    tables = {tmp_path: TABLE}
+    tables = {tmp_path: kernels}
     for release in (ROOT / "tests/saved").iterdir():
         copy = shutil.copytree(release, tmp_path / release.name)
-        tables[copy] = [op for op in TABLE if Version(op.since) <= Version(release.name)]
+        tables[copy] = [op for op in kernels if Version(op.since) <= Version(release.name)]
     for folder, table in tables.items():
         np.savez(folder / "inputs.npz", *operands)
-        assert all(f"pn_{op.name}" in (folder / "model.json").read_text() for op in table)
+        text = (folder / "model.json").read_text()
+        assert all(re.search(f'(pn_|"){op.name}"', text) for op in table)
     run(ROOT / "tests/programs/serve.py", "native", *tables)
     for folder, table in tables.items():
         for name in ("loaded", "predicted"):
             check(read(folder, name), table, operands, "native")
 
 
-@pytest.mark.parametrize("spec", [[], [6], [2, 3], [None, 3]], ids=str)
+@pytest.mark.parametrize(
+    "spec",
+    [[], [2, 3], *(pytest.param(x, marks=pytest.mark.exhaustive) for x in ([6], [None, 3]))],
+    ids=str,
+)
 def test_the_predictor_overwrites_nothing_that_is_still_needed(spec, path, tmp_path):
     table = PORTABLE if path == "portable" else TABLE
     calls = [(getattr(pn, op.name), op.arity) for op in table]
@@ -211,6 +219,26 @@ class OfLogits(paddle.nn.Layer):
             pn.kl_from_logits(x, y, **keep),
             pn.js_from_logits(x, y, **keep, weight=0.1),
         ]
+
+
+def test_the_predictor_overwrites_no_logit_that_is_still_needed(path, tmp_path):
+    def model(x, y):
+        x = x + x
+        head = pn.LinearLogits(x, x.T[:, :3] * 0.5, softcap=3.0)
+        return [
+            pn.logsumexp(x, -1, exclude=y[:, :1]),
+            pn.logsumexp(x, -1, exclude=y[:, 1:2]),
+            *pn.topk_from_logits(x, 2),
+            pn.logsumexp(head, -1, row_mask=y[:, 0] > 0),
+            x * x,
+        ]
+
+    inputs = inputs_of_everything()
+    specs = [InputSpec([5, 3], "float32", "x"), InputSpec([5, 3], "int64", "y")]
+    paddle.jit.save(paddle.jit.to_static(model, full_graph=True), str(tmp_path / "model"), specs)
+    expected = model(*map(tensor, inputs))
+    for found, each in zip(predict(tmp_path / "model", inputs), expected, strict=True):
+        np.testing.assert_allclose(found, each.numpy(), 1e-5, 1e-6)
 
 
 def test_the_predictor_divides_the_right_way_round(tmp_path):
@@ -373,6 +401,57 @@ def test_a_model_with_linear_logits_is_served_and_trained(path, tmp_path):
         head.check_gradients(slope)
         for name in ("loaded", "predicted"):
             np.testing.assert_allclose(read(folder, name)[0], truth[:, 0], 1e-5)
+
+
+class OfChosenClasses(OfLogits):
+    def forward(self, x, y):
+        return [*pn.topk_from_logits(x + self.bias, 2), pn.logsumexp(x, -1, exclude=y[:, :1])]
+
+
+def save_of_chosen_classes(folder):
+    inputs = [InputSpec([None, None], "float32", "x"), InputSpec([None, None], "int64", "y")]
+    paddle.jit.save(OfChosenClasses(), str(folder / "model"), inputs)
+
+
+def check_chosen_classes(results):
+    x, y = inputs_of_everything()
+    weights, highest = np.exp(x.astype("f8")), np.argsort(-x)[:, :2]
+    shares = np.take_along_axis(weights, highest, 1) / weights.sum(1, keepdims=True)
+    np.put_along_axis(weights, y[:, :1], 0, 1)
+    expected = [np.log(shares), highest, np.log(weights.sum(1))]
+    for found, each in zip(results, expected, strict=True):
+        np.testing.assert_allclose(found, each, 1e-5, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "save", "check_results", "backend"),
+    [
+        ("chosen_classes", save_of_chosen_classes, check_chosen_classes, "native"),
+        ("chosen_classes", save_of_chosen_classes, check_chosen_classes, "portable"),
+        ("distributions", save_everything, check_everything, "native"),
+    ],
+)
+def test_a_model_is_served(name, save, check_results, backend, tmp_path):
+    with pn.backend(backend):
+        folders = saved_now_and_by_releases(save, name, backend, tmp_path)
+    for folder in folders:
+        np.savez(folder / "inputs.npz", *inputs_of_everything())
+    run(ROOT / "tests/programs/serve.py", "native" if backend == "native" else "stock", *folders)
+    for folder, way in itertools.product(folders, ("loaded", "predicted")):
+        check_results(read(folder, way))
+
+
+@pytest.mark.parametrize("op", [ROWS["xlogy"], ROWS["softplus"]], ids=str)
+def test_a_static_program_keeps_its_tensors_sharded(op, native):
+    mesh, placements = paddle.distributed.ProcessMesh([0, 1]), [paddle.distributed.Shard(0)]
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(paddle.static.Program()):
+            x = paddle.distributed.shard_tensor(paddle.static.data("x", [4, 6]), mesh, placements)
+            assert op(*[x] * op.arity).dist_attr().dims_mapping == [0, -1]
+    finally:
+        paddle.disable_static()
 
 
 def test_a_list_of_options_from_an_earlier_or_a_later_release(native, tmp_path, monkeypatch):

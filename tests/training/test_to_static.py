@@ -63,7 +63,8 @@ def test_one_graph_holds_the_native_operator(op, full_graph, graphs, installed):
     operands = ROWS["xlogy"].ordinary("float32", (2, 3), (3,))
     result = compiled(model, full_graph)(*map(tensor, operands))
     (graph,) = graphs
-    assert {"pd_op.exp", f"custom_op.pn_{op.name}", "pd_op.sin", "custom_op.pn_xlogy"} <= set(graph)
+    own = op.name if op.since < "0.5.0" else "unary" if arity == 1 else "binary"
+    assert {"pd_op.exp", f"custom_op.pn_{own}", "pd_op.sin", "custom_op.pn_xlogy"} <= set(graph)
     assert_identical(result, dynamic(model, operands))
 
 

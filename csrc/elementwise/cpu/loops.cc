@@ -96,10 +96,35 @@ bool run_shortcut(const void* const* inputs, void* output, int count) {
 
 // For float32 and float64. Second derivatives are too rare to be worth twice the code.
 template <class K, class F>
-void run_carefully(const void* const* inputs, void* output, int count) {
+__attribute__((noinline)) void run_carefully(const void* const* inputs, void* output, int count) {
   for_each_vector<K, F, (K::kInputs < PN_MAX_INPUTS ? kParts : 1)>(
       inputs, output, count,
       [](auto... vectors) __attribute__((always_inline)) { return K::apply(vectors...); });
+}
+
+// An InFloat64 shares float64's code, by way of buffers.
+template <class K>
+void run_in_float64(const void* const* inputs, void* output, int count) {
+  constexpr int kPiece = 256;
+  alignas(64) double wide[K::kInputs + 1][kPiece];
+  const void* pieces[K::kInputs];
+  for (int first = 0; first < count; first += kPiece) {
+    const int length = std::min(kPiece, count - first);
+    for (int i = 0; i < K::kInputs; ++i)
+      pieces[i] = wide[i],
+      std::copy_n(static_cast<const float*>(inputs[i]) + first, length, wide[i]);
+    run_carefully<K, Float64>(pieces, wide[K::kInputs], length);
+    std::copy_n(wide[K::kInputs], length, static_cast<float*>(output) + first);
+  }
+}
+
+template <class K, class F>
+auto careful_loop(const K&, F) {
+  return run_carefully<K, F>;
+}
+template <class K>
+auto careful_loop(const InFloat64<K>&, Float32) {
+  return run_in_float64<K>;
 }
 
 template <class From, class To>
@@ -227,7 +252,7 @@ bool PN_FIND_LOOPS(const pn_call& call, Loops& loops) {
       using WideFormat = FormatOf<Wide<F>>;
       loops.map = map_arithmetic<F, F>;
       loops.map_terms = map_arithmetic<F, WideFormat>;
-      loops.steps.careful = run_carefully<K, WideFormat>;
+      loops.steps.careful = careful_loop(kernel, WideFormat());
       if constexpr (K::kHasShortcut) {
         loops.steps.shortcut = run_shortcut<K, F>;
         // A half type needs it only for sums, and only gradients are summed.

@@ -16,7 +16,7 @@ struct Elements {
 
   template <class Op, pn_kind kKind>
   static PN_FUNCTION T part_of(int part, const T (&in)[PN_MAX_INPUTS]) {
-    if constexpr (kKind == PN_DIFFERENTIABLE) {
+    if constexpr (kKind == PN_DIFFERENTIABLE && takes_format<Op, F>()) {
       switch (part) {
 #define PN_CASE(part) \
   case part:          \

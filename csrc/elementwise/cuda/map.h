@@ -1,5 +1,9 @@
 // The thread bodies of values and first gradients: a pack for each thread.
 //
+// A pack has 16 bytes of each tensor. One kernel serves every broadcast and alignment. It counts in
+// 32 bits, and the host splits a larger call. All lanes first take a shortcut in one straight run.
+// The careful function is out of line, and is called only for a pack with an unusual operand.
+//
 // Every body is host-and-device code with no shared memory and no barriers, so the checks can run
 // it on the CPU, one thread after another.
 #pragma once

@@ -68,7 +68,8 @@ PN_FUNCTION std::enable_if_t<K::kHasShortcut && kPart != PN_GRAD_Y, Attempt<T>> 
           all(is_sound, are_ordinary<FormatOf<T>>(shortcut.lowest, shortcut.highest))};
 }
 
-template <template <bool> class TimesLogFor, bool kForHalf, class T>
+template <template <bool> class TimesLogFor, bool kForHalf, class T,
+          class = decltype(TimesLogFor<kForHalf>::argument(T()))>
 PN_FUNCTION Attempt<T> attempt(ArithmeticKernel<TimesLogFor<kForHalf>, PN_GRAD_Y, T, 2>, T x, T y,
                                T g) {
   return attempt_times_quotient(g, x, TimesLogFor<kForHalf>::argument(y));
@@ -100,6 +101,57 @@ PN_FUNCTION Attempt<T> attempt(ArithmeticKernel<Expm1mx, PN_GRAD_X, T, 1>, T x, 
   const T slope = Expm1mx::reduced_slope(e) * two_to_the(larger(T(0), e.k));
   const T value = g * slope;
   return {value, all(magnitude(x) < 80, any(is_ordinary(magnitude(value)), g == 0, x == 0))};
+}
+
+// A gradient of a binary logit is valid where e^-|x| and the gradient are far from underflow.
+template <class T>
+PN_FUNCTION Attempt<T> attempt_times_slope(T x, T g, T slope, bool is_inside = true) {
+  const T value = g * slope;
+  return {value, all(is_inside, magnitude(x) < 60, any(is_ordinary(magnitude(value)), g == 0))};
+}
+
+// Returns sigmoid(|x|) if `is_greater`, and else sigmoid(-|x|).
+template <class T>
+PN_FUNCTION T ordinary_share(T x, bool is_greater) {
+  const Exponential<T> e = exponential(-magnitude(x), T(0));
+  const T power = two_to_the(e.k), lesser = fused(power, e.excess, power);
+  return ordinary_quotient(pick(is_greater, T(1), lesser), 1 + lesser, false).value;
+}
+
+template <bool kForHalf, class T>
+PN_FUNCTION Attempt<T> attempt(ArithmeticKernel<SoftplusFor<kForHalf>, PN_GRAD_X, T, 1>, T x, T,
+                               T g) {
+  return attempt_times_slope(x, g, ordinary_share(x, x > 0));
+}
+template <bool kForHalf, class T>
+PN_FUNCTION Attempt<T> attempt(ArithmeticKernel<LogSigmoidFor<kForHalf>, PN_GRAD_X, T, 1>, T x, T,
+                               T g) {
+  return attempt_times_slope(x, g, ordinary_share(x, x < 0));
+}
+template <bool kForHalf, class T>
+PN_FUNCTION Attempt<T> attempt(ArithmeticKernel<BinaryCrossEntropyFor<kForHalf>, PN_GRAD_X, T, 2>,
+                               T x, T target, T g) {
+  const T gap = BinaryCrossEntropy::opposed_weight(x, target) - ordinary_share(x, false);
+  const Attempt<T> usual =
+      attempt_times_slope(x, pick(x > 0, g, -g), gap, BinaryCrossEntropy::is_valid(target));
+  return {zero_where(g == 0, usual.value), usual.is_valid};
+}
+template <bool kForHalf, class T>
+PN_FUNCTION Attempt<T> attempt(ArithmeticKernel<Log1mexpFor<kForHalf>, PN_GRAD_X, T, 1>, T x, T,
+                               T g) {
+  const Exponential<T> e = exponential(x, T(0));
+  const T power = two_to_the(e.k), complement = fused(-power, e.excess, 1 - power);
+  const T odds = ordinary_quotient(fused(power, e.excess, power), complement, false).value;
+  const Attempt<T> usual = attempt_times_slope(x, -g, odds, x < T(-0x1p-60));
+  return {zero_where(g == 0, usual.value), usual.is_valid};
+}
+
+template <bool kForHalf, class T>
+PN_FUNCTION Attempt<T> attempt(ArithmeticKernel<Log1mexpFor<kForHalf>, PN_VALUE, T, 1>, T x, T, T) {
+  using Op = Log1mexpFor<kForHalf>;
+  const Exponential<T> e = exponential(x, T(0));
+  const Pair<T> w = Op::complement(two_to_the(e.k), e.excess);
+  return {Op::corrected(log_in<kForHalf>(interval_of(w.hi)), w), all(x > -80, x < T(-0x1p-60))};
 }
 
 template <class K, class T = typename K::In, class = void>

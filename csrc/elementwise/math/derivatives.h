@@ -20,6 +20,10 @@ template <class Op, bool kIsValue>
 struct ForHalf {
   using Type = Op;
 };
+template <template <bool> class Op, bool kIsValue>
+struct ForHalf<Op<false>, kIsValue> {
+  using Type = Op<true>;
+};
 
 template <class T>
 struct Curvature {

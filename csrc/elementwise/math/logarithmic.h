@@ -101,11 +101,6 @@ struct Xlog1pyFor : TimesLog<Xlog1pyFor<kForHalf>, kForHalf> {
 using Xlogy = XlogyFor<false>;
 using Xlog1py = Xlog1pyFor<false>;
 
-template <template <bool> class Op, bool kIsValue>
-struct ForHalf<Op<false>, kIsValue> {
-  using Type = Op<true>;
-};
-
 // The entropies have derivatives where both operands are positive and finite. Elsewhere each is 0,
 // so that a masked or infinite term leaves the other gradients alone, but a NaN still shows.
 template <class T>

@@ -23,8 +23,6 @@ from .._compat.dtypes import FLOATS, FORMATS, HALVES, round_to
 from .._declarations import (
     ELEMENTWISE,
     EXACT,
-    GRADIENT_BOUND,
-    HALF_TYPE_BOUND,
     OF_LOGITS,
     OPERAND_COUNTS,
     RELATIVE_BOUNDS,
@@ -52,7 +50,7 @@ def _points(dtype: str, count: int) -> list[tuple[float, ...]]:
     for _ in range(40):
         x, small = 2 ** draw(-6, 3), draw(-1, 1) * step ** draw(0, 1)
         ordinary += [(x, 2 ** draw(-12, 12)), (x, x * (1 + small)), (1 + small, 1 - small)]
-        ordinary += [(-x, small), (small, x)]
+        ordinary += [(-x, small), (small, x), (-abs(small), 0.0), (-10 * x, 1.0)]
     points = [*itertools.product(edges, repeat=count), *(each[:count] for each in ordinary)]
     return [tuple(round_to(dtype, x) for x in point) for point in points]
 
@@ -74,8 +72,7 @@ def _ulp(dtype: str, least: float = 0) -> Callable[[float], float]:
 
 
 def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Error]:
-    count, bounds = OPERAND_COUNTS[name], ELEMENTWISE[name].bounds
-    assert bounds
+    count, declared = OPERAND_COUNTS[name], ELEMENTWISE[name]
     points = _points(dtype, count)
     truths = [getattr(truth, name)(*map(Decimal, point)) for point in points]
     # Once as they are, and once long enough for the kernels' packed loops and for several blocks.
@@ -91,18 +88,17 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Error]
                 and not portable
             ):
                 yield math.inf, "equal inputs give different results"
-            of_value = HALF_TYPE_BOUND if dtype in HALVES else bounds[portable]
-            bound = GRADIENT_BOUND if part else of_value
-            # 1 + log passes through 0, and is measured by its larger term.
-            unit = _ulp(dtype, part == 1 and name in ("entr", "rel_entr"))
+            of_value = declared.bound(dtype, portable=portable)
+            bound = declared.gradient_bounds[portable] if part else of_value
             for point, true, each in zip(points, truths, rows[-1].tolist(), strict=True):
-                error = _error(each, true[part], dtype, unit) / bound
+                least = truth.larger_term(name, part, point) if part else declared.least_size
+                error = _error(each, true[part], dtype, _ulp(dtype, least)) / bound
                 yield error, f"{'gradient' if part else 'value'} {each} at {point}"
     if count == 2:  # a broadcast gradient is summed by kernels of its own
-        x, y = tensor_of([[0.5, 0.25]] * 300, dtype), tensor_of([2.0, 0.5], dtype)
+        x, y = tensor_of([[0.5, 0.25]] * 300, dtype), tensor_of([1.0, 0.125], dtype)
         result = getattr(pn, name)(x, y)
         sums = values_of(paddle.grad(result, y, tensor_of(np.ones((300, 2)), dtype))[0]).tolist()
-        for each, pair in zip(sums, [("0.5", "2"), ("0.25", "0.5")], strict=True):
+        for each, pair in zip(sums, [("0.5", "1"), ("0.25", "0.125")], strict=True):
             true_sum = 300 * getattr(truth, name)(*map(Decimal, pair))[2]
             yield (
                 _error(each, true_sum, dtype, _ulp(dtype)) / (300 if portable else 4),

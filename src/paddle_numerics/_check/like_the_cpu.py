@@ -18,7 +18,8 @@ import paddle_numerics as pn
 
 from .._compat.convert import reinterpreted
 from .._compat.dtypes import FLOAT8S, FLOATS, FORMATS, INTEGERS, dtype_of
-from .._declarations import ELEMENTWISE, EXACT, FUNCTIONS, OF_LOGITS, OPERAND_COUNTS
+from .._declarations import ELEMENTWISE, EXACT, FUNCTIONS, LOG_DENSITIES, OF_LOGITS, OPERAND_COUNTS
+from .._elementwise import densities
 from .._runtime import cuda_library
 from .._runtime.self_check import described, tell
 from . import rows_like_the_cpu, tiles_like_the_cpu
@@ -29,17 +30,24 @@ from .tensors import tensor_of, values_of
 _SHAPE = (67, 75)
 
 
-def everyday(seed: int) -> Any:
-    """x, y and an incoming gradient, with some zeros."""
+# These factors take x, y and the incoming gradient to where a function is defined and varied.
+_SCALES = {
+    **dict.fromkeys(("softplus", "log_sigmoid", "log1mexp"), (-4, 1, 1)),
+    "binary_cross_entropy_from_logits": (4, 0.25, 1),
+    **dict.fromkeys(LOG_DENSITIES, (8, 8, 1)),
+}
+
+
+def everyday(seed: int, name: str = "") -> Any:
+    """Returns x, y and an incoming gradient, with some zeros."""
     random = np.random.default_rng(seed)
-    return 2 ** random.uniform(-4, 2, (3, *_SHAPE)) * (
-        random.random((3, *_SHAPE)) > [[[0.1]], [[0]], [[0.05]]]
-    )
+    sizes = 2 ** random.uniform(-4, 2, (3, *_SHAPE)) * np.reshape(_SCALES.get(name, 1), (-1, 1, 1))
+    return sizes * (random.random((3, *_SHAPE)) > [[[0.1]], [[0]], [[0.05]]])
 
 
-def _layouts(dtype: str, count: int) -> Iterator[tuple[str, list[Any], int]]:
+def _layouts(name: str, dtype: str) -> Iterator[tuple[str, list[Any], int]]:
     """A title, the operands and the incoming gradient, and how many elements to skip of each."""
-    x, y, g = everyday(0)
+    (x, y, g), count = everyday(0, name), OPERAND_COUNTS[name]
     sizes = [
         0,
         FORMATS[dtype].min_subnormal,
@@ -68,28 +76,32 @@ def numbers_of(tensor: paddle.Tensor) -> bytes:
     return bytes(np.where(np.isnan(values), np.nan, values).tobytes())
 
 
+def _function(name: str) -> Any:
+    return getattr(densities if name in LOG_DENSITIES else pn, name)
+
+
 def results_of(name: str, operands: list[paddle.Tensor], g: paddle.Tensor) -> list[paddle.Tensor]:
-    result = getattr(pn, name)(*operands)
+    result = _function(name)(*operands)
     return [result, *(paddle.grad(result, operands, g) if name not in EXACT else ())]
 
 
 def _second_derivatives(name: str, dtype: str) -> list[paddle.Tensor]:
-    *operands, g = (tensor_of(each, dtype) for each in everyday(1)[:, 0])
+    *operands, g = (tensor_of(each, dtype) for each in everyday(1, name)[:, 0])
     operands = operands[: OPERAND_COUNTS[name]]
-    firsts = paddle.grad(getattr(pn, name)(*operands), operands, g, create_graph=True)
+    firsts = paddle.grad(_function(name)(*operands), operands, g, create_graph=True)
     return list(paddle.grad(firsts, [*operands, g], [g.detach()] * len(firsts)))
 
 
 def _everything(name: str, dtype: str, device: str) -> dict[str, list[bytes]]:
     paddle.set_device(device)
     found = {}
-    for title, arrays, skipped in _layouts(dtype, OPERAND_COUNTS[name]):
+    for title, arrays, skipped in _layouts(name, dtype):
         tensors = [tensor_of(each, dtype) for each in arrays]
         *operands, g = [each[skipped:] for each in tensors] if skipped else tensors
         found[title] = results_of(name, operands, g.detach())
     if name not in EXACT and OPERAND_COUNTS[name] == 2:
-        x, y, g = (tensor_of(each[0], dtype) for each in everyday(2))
-        found["one gradient"] = paddle.grad(getattr(pn, name)(x.detach(), y), y, g.detach())
+        x, y, g = (tensor_of(each[0], dtype) for each in everyday(2, name))
+        found["one gradient"] = paddle.grad(_function(name)(x.detach(), y), y, g.detach())
     if name not in EXACT:
         found["second derivatives"] = _second_derivatives(name, dtype)
     return {title: list(map(numbers_of, tensors)) for title, tensors in found.items()}
@@ -114,6 +126,13 @@ def differences(name: str, dtype: str, device: str) -> list[str]:
         return list(tiles_like_the_cpu.differences(dtype, device))
     if name in OF_LOGITS:
         return list(rows_like_the_cpu.differences(name, dtype, device))
+    if name == "log_beta":  # It has no kernel, and stands for the private ones.
+        kernels = {"float64": list(LOG_DENSITIES), "float32": ["poisson_log_density"]}.get(
+            dtype, []
+        )
+        return [
+            f"{kernel}: {each}" for kernel in kernels for each in differences(kernel, dtype, device)
+        ]
     expected, found = (_everything(name, dtype, each) for each in ("cpu", device))
     if name in EXACT and dtype == FLOATS[-1]:
         expected, found = (

@@ -52,7 +52,13 @@ _CASES = [
     _Case("spread rows", 24_600, only=("js_from_logits", "bfloat16")),
     _Case("spread rows", 24_600, only=("log_softmax", "float16")),
     _Case("spread rows", 24_600, only=("log_prob_from_logits", "float32")),
-    _Case("a row too long for float32", 2**19 + 1, 1, only=("log_prob_from_logits", "float32")),
+    _Case(
+        "a row of several groups of tiles",
+        2**19 + 2**13,
+        1,
+        is_split=True,
+        only=("log_prob_from_logits", "float32"),
+    ),
 ]
 
 

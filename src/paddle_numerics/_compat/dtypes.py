@@ -58,7 +58,7 @@ def dtype_of(tensor: paddle.Tensor) -> str:
 
 
 def name_of(dtype: Any) -> str:
-    """Of a dtype as a user gives it: a name, or one of Paddle's or NumPy's."""
+    """Names a dtype that a user gives as a name, or as one of Paddle's or NumPy's."""
     if isinstance(dtype, (type, np.dtype)):
         return str(np.dtype(dtype))
     return _NAMES_OF_EITHER_KIND.get(repr(dtype), str(dtype))

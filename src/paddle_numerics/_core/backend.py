@@ -116,7 +116,7 @@ def _warn_once(reason: str, device: str) -> None:
 
 
 def is_native(mode: Mode, device: str, operands: Sequence[paddle.Tensor] = ()) -> bool:
-    """For real operands. `device` is as `paddle.get_device` names it: "cpu", "gpu:0"."""
+    """Chooses the path for real operands. `device` is named as by `paddle.get_device`."""
     name, opened_in = _choice.get()
     if _any_block_entered and operands:
         constant = operands[0].stop_gradient and operands[-1].stop_gradient
@@ -136,11 +136,11 @@ def is_native(mode: Mode, device: str, operands: Sequence[paddle.Tensor] = ()) -
 
 
 def is_native_for(mode: Mode, operands: Sequence[paddle.Tensor]) -> bool:
-    """For operands of one dtype and device."""
+    """Chooses the path for operands of one dtype and device."""
     x = operands[0]
     return dtype_of(x) not in COMPLEXES and is_native(mode, device_of(x), operands)
 
 
 def is_native_together(choices: Sequence[int]) -> bool:
-    """For ranks that share rows, given what each would choose alone. Their exchanges must match."""
+    """Joins the choices of ranks that share rows, since their exchanges must match."""
     return all(choices)

@@ -13,7 +13,7 @@ _TERMS = {("float32", 1): 10, ("float32", 2): 14, ("float64", 1): 18, ("float64"
 
 
 def expm1mx_series(x: Tensor, bound: int) -> Tensor:
-    """For |x| up to `bound`, which is 1 or 2."""
+    """Sums the series for |x| up to `bound`, which is 1 or 2."""
     tail = polynomial(x, [1 / math.factorial(n + 2) for n in range(_TERMS[dtype_of(x), bound])])
     tail = tail * x
     return tail * x

@@ -117,7 +117,7 @@ class _Hook:
 
 
 def own_copy(x: Tensor) -> Tensor:
-    """For several functions of `x` to share, as each would otherwise keep one."""
+    """Makes a copy that several functions of `x` share, as each would otherwise keep one."""
     return x * number(x, 1.0) if DYNAMIC.records(x) else x
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import paddle
 from paddle import Tensor
 
-from .._compat.convert import constant, narrow, whole_number, widen
+from .._compat.convert import cast, constant, narrow, whole_number, widen
 from .._compat.devices import has_every_kernel, is_on_cpu
 from .._compat.dtypes import HALVES, dtype_of, format_of
 from .._compat.mode import Mode
@@ -195,3 +195,13 @@ def added_at(length: int, places: Tensor, terms: Tensor) -> Tensor:
     zeros = paddle.zeros([len(places) * length], terms.dtype, device=places.place)
     index = _flat_places(length, places).unsqueeze(-1)
     return paddle.scatter_nd_add(zeros, index, terms.reshape([-1])).reshape([len(places), length])
+
+
+def in_float64(mode: Mode, x: Tensor) -> Tensor:
+    """Converts a tensor for a formula that reads it several times."""
+    if dtype_of(x) == "float64":
+        return x
+    wide = cast(mode, x, "float64")
+    # The CPU predictor would overwrite oneDNN's cast at its first use. oneDNN has no float64, so it
+    # takes no part in this product, or in anything after it.
+    return number(wide, 1.0) * wide if mode in (Mode.PROGRAM, Mode.SAVE) else wide

@@ -81,7 +81,7 @@ class Sharding:
         return copy
 
     def stand_in(self, cuts: Cuts, shape: Sequence[int], dtype: Any) -> Tensor:
-        """For a rank outside the mesh, which has no numbers but must know shapes and history."""
+        """Serves a rank outside the mesh, which has no numbers but needs shapes and history."""
         total = paddle.add_n([x.astype("float32").sum() for x in self._tensors])
         result = total.expand(list(shape)).astype(dtype)
         return dist.reshard(result, self.mesh, _placements(len(shape), cuts))

@@ -33,7 +33,7 @@ def _kernel(name: str) -> Callable[[int, int, int], bool] | None:
 
 
 def value(name: str, x: Tensor, y: Tensor) -> Tensor | None:
-    """Of an elementwise operator, or None if the call must take Paddle's route after all."""
+    """Returns the result, or None if the call must take Paddle's route after all."""
     kernel, result = _kernel(name), Tensor.__new__(Tensor)
     done = kernel and kernel(id(x) + _HEADER, id(y) + _HEADER, id(result) + _HEADER)
     return result if done else None

@@ -19,7 +19,7 @@ from .._core.operands import (
     plain_device,
     promoted,
 )
-from .._declarations import ELEMENTWISE
+from .._declarations import ELEMENTWISE, LOG_DENSITIES
 from .native import Registered
 from .overwrite import on_copies, overwrite
 
@@ -28,7 +28,7 @@ class Operator:
     """One elementwise operator. `portable` takes the mode, then tensors of one dtype."""
 
     def __init__(self, name: str, portable: Callable[..., Tensor]) -> None:
-        declared = ELEMENTWISE[name]
+        declared = (ELEMENTWISE | LOG_DENSITIES)[name]
         self.name = name
         self._parameters = declared.parameters
         self._dtypes = (
@@ -39,9 +39,13 @@ class Operator:
         )
         self._portable = portable
         self._differentiable = declared.bounds is not None
-        self._native = Registered(name, len(self._parameters), differentiable=self._differentiable)
+        self._native = Registered(name, declared)
 
     def __call__(self, *operands: Any, out: Tensor | None = None) -> Tensor:
+        if len(operands) != len(self._parameters):  # The short route would drop one in silence.
+            raise TypeError(
+                f"{self.name}() takes {len(self._parameters)} operands, not {len(operands)}"
+            )
         mode = current_mode()
         # The short route. The general one costs several times as much as a small call does.
         device = out is None and mode is DYNAMIC and plain_device(operands[0], operands[-1])
@@ -126,3 +130,13 @@ class Operator:
                     f"but 'x' has {list(x.shape)}"
                 )
             return overwrite(mode, function, x, result)
+
+
+class Composed(Operator):
+    """A function without a kernel. It is made of other operators, which choose their own path."""
+
+    def __call__(self, *operands: Any, out: Tensor | None = None) -> Tensor:
+        return self.run(current_mode(), operands, out, self.compute)
+
+    def compute(self, mode: Mode, *operands: Tensor) -> Tensor:
+        return self._portable(mode, *operands)

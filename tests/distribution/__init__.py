@@ -1,0 +1,1 @@
+"""The tests of pn.distribution, and of the gradients of log_beta."""
