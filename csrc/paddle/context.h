@@ -46,6 +46,7 @@ const phi::distributed::DistMetaTensor& sharding(const Shardings& inputs, int in
   return paddle::get<phi::distributed::DistMetaTensor>(inputs[index]);
 }
 
+// Static programs use these rules. In dynamic mode, shards.py takes a DistTensor apart first.
 template <int kOperands>
 phi::distributed::SpmdInfo shard_forward(const Shardings& inputs, const Attributes&) {
   if (kOperands == 1) return ElementwiseUnaryInferSpmd(sharding(inputs, 0));

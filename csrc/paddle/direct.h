@@ -9,11 +9,11 @@ namespace {
 
 // Gives `result` the value. Whatever is unusual or fails is left to Paddle's route, by returning
 // false: that sets the device, and turns an exception into one of Python's.
-bool call_directly(Tensor (*value)(const Tensor&, const Tensor&), const Tensor& x, const Tensor& y,
-                   Tensor& result) noexcept {
+bool call_directly(Tensor (*value)(int, const Tensor&, const Tensor&), int op, const Tensor& x,
+                   const Tensor& y, Tensor& result) noexcept {
   try {
     if (!x.is_cpu() || !y.is_cpu()) return false;
-    result.set_impl(value(x, y).impl());
+    result.set_impl(value(op, x, y).impl());
     return true;
   } catch (...) {
     return false;

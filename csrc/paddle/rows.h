@@ -33,9 +33,9 @@ struct RowRequest {
 
   // With -1 for what a graph does not know yet. It must not throw.
   Shape result_shape(Shape shape, const Shape& labels, bool with_axis) const {
-    if (op == PN_OP_log_softmax || !has_axis(shape)) return shape;
+    if (keeps_classes(op) || !has_axis(shape)) return shape;
     shape.end()[axis] = 1;
-    if (op == PN_OP_log_prob_from_logits && has_axis(labels)) {
+    if (takes_many_labels(op) && has_axis(labels)) {
       shape.end()[axis] = labels.end()[axis] < 0 ? -1 : labels.end()[axis] + options.return_entropy;
     }
     if (!with_axis) shape.erase(shape.end() + axis);

@@ -27,12 +27,12 @@ struct RowLayout {
   }
 };
 
-// The temperature, as factors for differences of logits. Logits are first multiplied by `shrink`,
-// so that no difference overflows, and their differences by `boost`. Both are powers of two, and
+// The temperature, as factors for differences of logits. Logits are first multiplied by `prescale`,
+// so that no difference overflows, and their differences by `rescale`. Both are powers of two, and
 // are used for doubles alone. What is left to do is a product with `inverse`.
 template <class Number>
 struct Temperature {
-  Number shrink, boost, inverse, inverse_error;
+  Number prescale, rescale, inverse, inverse_error;
   Number octaves, octaves_error;  // `inverse` over log 2; half of that for a double
   Number floor;                   // the difference at which a weight becomes 0
 };
@@ -42,7 +42,7 @@ struct RowJob {
   int64_t rows, classes;
   int64_t neighbours;  // how many rows lie between two classes of one
   bool tries_float;    // or goes straight to double
-  bool with_entropy;
+  bool with_entropy, gives_logsumexp;
   bool has_other_ranks;
   bool skips_ignored_rows;  // as if the row mask had dropped them
   pn_row_options options;
@@ -59,12 +59,19 @@ namespace {
 inline Temperature<double> temperature_for_double(double t) {
   constexpr double kLog2E = 0x1.71547652b82fep0, kLog2EError = 0x1.777d0ffda0d24p-56;
   const bool is_tiny = t < 0x1p-500;
-  const double shrink = is_tiny ? 1 : 0.125, boost = is_tiny ? 0x1p400 : t > 0x1p500 ? 0x1p-400 : 1;
-  const double rest = t * boost * shrink, inverse = 1 / rest, octaves = inverse * kLog2E;
+  const double prescale = is_tiny ? 1 : 0.125, rescale = is_tiny       ? 0x1p400
+                                                         : t > 0x1p500 ? 0x1p-400
+                                                                       : 1;
+  const double rest = t * rescale * prescale, inverse = 1 / rest, octaves = inverse * kLog2E;
   const double lost = fma(-inverse, rest, 1);
   const double error = fma(inverse, kLog2E, -octaves) + inverse * kLog2EError + lost * octaves;
-  return {
-      shrink, boost, inverse, lost * inverse, octaves / 2, error / 2, -2 * (1023 + 32) / octaves};
+  return {prescale,
+          rescale,
+          inverse,
+          lost * inverse,
+          octaves / 2,
+          error / 2,
+          -2 * (1023 + 32) / octaves};
 }
 
 inline Temperature<float> temperature_for_float(double t) {
@@ -105,14 +112,14 @@ inline void set_options(const pn_rows_call& call, RowJob& job) {
   const double t = options.temperature;
   const bool is_moderate = t >= kLowestTemperatureInFloat && t <= kHighestTemperatureInFloat;
   job.op = call.op, job.order = call.order, job.summaries = call.summaries;
-  job.with_entropy = call.op == PN_OP_entropy_from_logits || options.return_entropy;
+  job.with_entropy = kRowTraits[call.op] == RowTrait::kGivesEntropy || options.return_entropy;
+  job.gives_logsumexp = kRowTraits[call.op] == RowTrait::kGivesLogsumexp;
   job.limit = call.result_dtype == PN_FLOAT16    ? 65520
               : call.result_dtype == PN_BFLOAT16 ? 0x1.ffp127
               : call.result_dtype == PN_FLOAT32  ? 0x1.ffffffp127
                                                  : INFINITY;
   job.tries_float = call.order < 2 && call.result_dtype != PN_FLOAT64 && is_moderate &&
-                    (call.op != PN_OP_js_from_logits ||
-                     std::min(options.weight, 1 - options.weight) >= kLeastWeightInFloat);
+                    std::min(options.weight, 1 - options.weight) >= kLeastWeightInFloat;
   for (const double factor : {options.label_smoothing, options.z_loss})
     job.tries_float &= factor == 0 || factor >= kLeastFactorInFloat;
   job.for_float = temperature_for_float(is_moderate ? t : 1);
@@ -136,7 +143,7 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
   set_options(call, job);
   job.classes = extent_of(p, axis);
   if (job.classes != extent_of(q, axis)) return "the operands differ in their number of classes";
-  if (job.classes == 0) return call.op == PN_OP_log_softmax ? nullptr : "the class axis is empty";
+  if (job.classes == 0) return keeps_classes(call.op) ? nullptr : "the class axis is empty";
   job.split = call.split, job.has_other_ranks = call.split.ranks;
   if (!job.split.ranks) {
     job.split.all_classes = job.classes;
@@ -157,7 +164,7 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
     return lay_out_rows(tensor, axis, length, extents, rank, layout);
   };
 
-  int64_t results = call.op == PN_OP_log_softmax ? job.classes : 1;
+  int64_t results = keeps_classes(call.op) ? job.classes : 1;
   if (takes_labels(call.op, call.options)) {
     if (call.labels.dtype != PN_INT32 && call.labels.dtype != PN_INT64)
       return "labels must be integers";
@@ -165,8 +172,7 @@ inline const char* make_job(const pn_rows_call& call, RowJob& job) {
         job.labels.rows.count != job.rows) {
       return "the shape of the labels does not fit";
     }
-    if (call.op != PN_OP_log_prob_from_logits && job.labels.length != 1)
-      return "a row must have one label";
+    if (!takes_many_labels(call.op) && job.labels.length != 1) return "a row must have one label";
     results = job.labels.length + job.with_entropy;
     job.skips_ignored_rows =
         results == 1 && !job.with_entropy && job.split.all_classes >= kShortestSkippedRow;

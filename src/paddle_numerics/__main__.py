@@ -50,7 +50,7 @@ def _conclude(outcomes: list[report.Outcome]) -> int:
 
 
 def _check_cuda(gpu: str, *, may_switch_on: bool) -> report.Outcome:
-    """Of the library that is loaded. A failure counts at once, unless the GPU was only full."""
+    """Records the loaded library's result. A failure counts, unless the GPU was only full."""
     loaded = cuda_library.library.loaded
     file = loaded.file if loaded else None
     outcome = report.run("native", gpu, file)

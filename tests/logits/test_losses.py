@@ -346,3 +346,8 @@ def test_native_peak_memory_is_little_more_than_the_gradient():
     peaks = list(map(float, run_code(code, MALLOC_MMAP_THRESHOLD_=2**20).stdout.split()))
     assert len(peaks) == 6
     assert 0.9 <= min(peaks) <= max(peaks) <= 1.25
+
+
+def test_an_axis_may_be_a_list_of_one(path):
+    x = np.log([[1.0, 2.0], [3.0, 4.0]])
+    np.testing.assert_allclose(pn.logsumexp(tensor(x), [-1]).numpy(), np.log([3, 7]), 1e-15)

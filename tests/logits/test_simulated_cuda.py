@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 from ..elementwise.table import each_float
 from ..support.arrays import array, assert_identical
@@ -71,7 +72,9 @@ def test_dense_rows_of_a_vocabulary(op, dtype, classes):
 
 @each_of_logits
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((1, 600_000), 1), ((20_000, 2), 1), ((1, 70, 16_384), 1)], ids=str
+    ("shape", "axis"),
+    [((1, 1_100_000), 1), ((20_000, 2), 1), ((1, 70, 16_384), 1), ((1, 19, 16_384), 1)],
+    ids=str,
 )
 def test_one_long_row_many_short_ones_and_the_classes_inside(op, shape, axis):
     operands = op.ordinary("float32", shape)
@@ -129,6 +132,20 @@ def test_dropped_rows(op, classes):
 
 
 # The ranks' teams are a thread, some threads and a block.
+@pytest.mark.parametrize("op", [LOGIT_TABLE[1], LOGSUMEXP], ids=str)
+def test_a_rank_sums_a_slice_of_millions_of_classes_in_float32(op):
+    """Such a slice is not spread over blocks, so each thread adds up thousands of tiles."""
+    operands = op.ordinary("float32", (1, 2**22))
+    g = op.incoming(operands)
+    values, gradients = zip(*simulate_ranks(op.name, operands, g, [5]), strict=True)
+    x = operands[0].astype("f8")
+    logs = x - (total := special.logsumexp(x))
+    value = total if op is LOGSUMEXP else -(np.exp(logs) * logs).sum()
+    slopes = g * np.exp(logs) * (1 if op is LOGSUMEXP else -logs - value)
+    np.testing.assert_allclose(values[0], value, 4 * 2.0**-24)
+    np.testing.assert_allclose(np.hstack(gradients), slopes, 0, 1e-5 * abs(slopes).max())
+
+
 CUTS, CLASSES = [3, 200], 9000
 
 

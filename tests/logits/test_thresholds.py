@@ -9,6 +9,7 @@ import paddle_numerics as pn
 from benchmarks.c_interface import SUMMARY_LENGTH
 from benchmarks.rows import HARD, PEAKED, pair_of
 from paddle_numerics._compat import private
+from paddle_numerics._declarations import ALL_OF_LOGITS
 
 from ..linear_logits.problems import small_tiles
 from ..support.arrays import array, tensor
@@ -19,6 +20,12 @@ from .simulation import simulate
 from .table import LOGIT_TABLE, each_divergence
 
 CLASSES, TEMPERATURE = 8, 0.5
+# The sweeps that must have rows on both sides of a limit.
+CROSSING = {
+    "entropy_from_logits": {"a tie at the top"},
+    "kl_from_logits": {"q is far below at an improbable class", "the same below a top"},
+    "js_from_logits": {"q is far below at an improbable class", "other tops, far from 0"},
+}
 
 
 def sweeps(dtype, _):
@@ -109,19 +116,59 @@ def test_many_labels_that_repeat(classes, picks, native):
     check_log_probs(results, x, labels, g, "native", TEMPERATURE)
 
 
-@pytest.mark.parametrize("op", LOGITS_AND_LOSSES, ids=str)
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_rows_of_a_trained_model_stay_in_float32(op, dtype, native, monkeypatch):
-    """A saved summary starts with the size of the numbers that it was found in."""
+@pytest.fixture
+def number_sizes(native, monkeypatch):
+    """Gives the bytes of the numbers that each row was summarised in. Its summary starts so."""
     summaries, run_operator = [], private.run_operator
 
     def noting(name, *arguments):
         summaries.extend(arguments[3:4] * (name == "pn_dynamic_logits"))
         return run_operator(name, *arguments)
 
+    def of_call(op, operands, **options):
+        op(*(tensor(x, grad=True) for x in operands), **options)
+        return summaries.pop().numpy()[::SUMMARY_LENGTH]
+
     monkeypatch.setattr(private, "run_operator", noting)
+    return of_call
+
+
+@each_divergence
+def test_the_sweeps_cross_into_float64(op, number_sizes):
+    """Masked classes make the rows long enough to keep a summary, and change nothing else."""
+    operands = [
+        np.pad(x, [(0, 0), (0, 600)], constant_values=-np.inf) for x in swept(op, "float32")
+    ]
+    sizes = number_sizes(op, operands, temperature=TEMPERATURE)
+    names = np.array([name for name, _ in sweeps("float32", CLASSES)])
+    crossing = {name for name in names if set(sizes[names == name]) == {4, 8}}
+    assert crossing >= CROSSING[op.name]
+
+
+@pytest.mark.parametrize("op", LOGITS_AND_LOSSES, ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_rows_of_a_trained_model_stay_in_float32(op, dtype, number_sizes):
     for title, kind in {"peaked": PEAKED, **HARD}.items():
-        pair = [array(x, dtype) for x in pair_of(kind, (16, 2000))]
-        operands = op.operands_from(*pair)
-        op(*(tensor(x, grad=True) for x in operands), temperature=kind.temperature)
-        assert set(summaries.pop().numpy()[::SUMMARY_LENGTH]) == {4}, title
+        operands = op.operands_from(*(array(x, dtype) for x in pair_of(kind, (16, 2000))))
+        assert set(number_sizes(op, operands, temperature=kind.temperature)) == {4}, title
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [*LOGIT_TABLE, LOGSUMEXP, SMOOTHED], ids=str)
+def test_a_row_of_a_million_classes_stays_in_float32(op, number_sizes):
+    operands = op.operands_from(*(array(x, "float32") for x in pair_of(PEAKED, (1, 2**20 + 9))))
+    assert set(number_sizes(op, operands)) == {4}
+
+
+def test_a_faint_gradient_of_the_entropy_does_not_underflow(native):
+    op, x = LOGIT_TABLE[1], np.float32([[0.48, *[1.1] * 8, *[58.1] * 4, 1.8, 0.5, -0.4]])
+    g = np.float32([[-5.85e-13]])
+    op.check(dynamic(op, [x], g), [x], g, "native")
+
+
+def test_a_row_that_needs_more_rounds_than_declared_raises(native, monkeypatch):
+    name = "js_from_logits"
+    monkeypatch.setitem(ALL_OF_LOGITS, name, ALL_OF_LOGITS[name]._replace(most_rounds=1))
+    logits = [pn.LinearLogits(tensor(np.eye(2)), tensor(np.eye(2, 9) * by)) for by in (1, 2)]
+    with small_tiles(2, 3), pytest.raises(RuntimeError, match="more than the 1 rounds"):
+        pn.js_from_logits(*logits)

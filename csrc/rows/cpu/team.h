@@ -1,4 +1,7 @@
 // The lanes of a vector, as the team of rows/math/team.h.
+//
+// A row belongs to one thread, and merges in the same order on every instruction set. Short or
+// strided rows are done side by side, each in a lane.
 #pragma once
 
 #include <iterator>
@@ -37,6 +40,7 @@ class Lanes {
   using Element = ElementOf<V>;
   static constexpr bool kReadsHalves = false;  // perhaps, but one build serves every dtype
   static constexpr bool kIsWide = sizeof(V) == kWideVectorBytes;  // for whole rows of few classes
+  static constexpr bool kHasLongRows = !kIsWide;
 
   const RowJob& job;
   int reductions = 0;

@@ -7,8 +7,11 @@
 namespace pn {
 
 constexpr int kWarp = 32;
-// A thread adds its tiles up one after another, which float can bear for rows up to this long.
-constexpr int64_t kMostClassesInFloat = 1 << 19;
+// A thread merges this many tiles one after another, and then such groups. Longer chains would
+// add up more roundings than float can bear.
+constexpr int kTilesOfGroup = 64;
+// Two such chains serve rows up to this long, and float can still count their classes.
+constexpr int64_t kMostClassesInFloat = 1 << 24;
 // A multiple of what a block takes at a time, in every kernel.
 constexpr int64_t kStretchUnit = 32 * kThreadsPerBlock;
 // So many labels of a row can be sorted.

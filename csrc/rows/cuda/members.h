@@ -92,6 +92,25 @@ struct Members {
   }
 };
 
+// Keeps a thread's value in shared memory, so that it takes no registers from a loop.
+template <class Value>
+class SetAside {
+ public:
+  PN_FUNCTION const Value& get() { return room(); }
+  PN_FUNCTION void set(const Value& value) { room() = value; }
+
+ private:
+#ifdef __CUDA_ARCH__
+  static __device__ __forceinline__ Value& room() {
+    __shared__ Value of_threads[kThreadsPerBlock];
+    return of_threads[threadIdx.x];
+  }
+#else
+  PN_FUNCTION Value& room() { return value_; }
+  Value value_ = {};
+#endif
+};
+
 // Keeps make(member) for each member. A GPU's thread has only its own.
 template <class Value>
 class OfEachMember {

@@ -1,5 +1,9 @@
 // Turns a call of a function of rows into launches: some in float, and one in double for the rows
 // that those have left. It is host code alone.
+//
+// A row gets a thread for each 64 classes, up to a warp, or a block from 8,192 classes on. Rows of
+// up to 48 classes have a kernel of their own. A few long rows are spread over several blocks,
+// which then join as ranks do.
 #include "rows/cuda/launch.h"
 
 namespace pn {
@@ -53,7 +57,7 @@ class Plan {
       cut_into_stretches(std::min({kBlocksOfAGpu / job.rows, kMostSpreadStretches,
                                    job.classes / kShortestSpreadStretch}),
                          cut_);
-    } else if (loads() && job.op != PN_OP_log_softmax && !sorts()) {
+    } else if (loads() && !keeps_classes(job.op) && !sorts()) {
       cut_into_stretches(divide_up(kEnoughBlocks, job.rows), cut_);
     }
     return nullptr;
@@ -115,7 +119,7 @@ class Plan {
     split.own = nullptr;
     // Only log_softmax reads the row again. Otherwise a warp is enough, unless there are many
     // labels.
-    if (a.job.op != PN_OP_log_softmax)
+    if (!keeps_classes(a.job.op))
       a.stretches = 1, a.team_bits = a.job.labels.length > kThreadsPerBlock ? 8 : 5;
     return run_in_float(a, stream);
   }

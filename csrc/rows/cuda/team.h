@@ -17,7 +17,7 @@ class Threads {
  public:
   using Number = typename Access::Number;
   using Index = typename Access::Index;
-  static constexpr bool kReadsHalves = Access::kAreHalves;
+  static constexpr bool kReadsHalves = Access::kAreHalves, kHasLongRows = Access::kHasPacks;
 
   const RowJob& job;
   int reductions = 0;
@@ -45,15 +45,30 @@ class Threads {
         auto summary = of_tiles.empty();
         Index first = begin_ + member * Access::kLanes;
         reader.fetch(first);
-        PN_ROLLED
-        for (bool is_first = true; first < end_; is_first = false) {
-          const auto tile = reader.take(first);
-          if ((first += reader.span()) < end_) reader.fetch(first);
-          const auto next = of(tile);
-          if (Access::kIsForShortRows && is_first) {
-            summary = next;
-          } else {
-            summary = of_tiles.merge(summary, next);
+        const auto merge_tiles = [&](Index end) {
+          PN_ROLLED
+          for (bool is_first = true; first < end; is_first = false) {
+            const auto tile = reader.take(first);
+            if ((first += reader.span()) < end_) reader.fetch(first);
+            const auto next = of(tile);
+            if (Access::kIsForShortRows && is_first) {
+              summary = next;
+            } else {
+              summary = of_tiles.merge(summary, next);
+            }
+          }
+        };
+        // An Adder keeps its rounding errors, and so needs no groups.
+        if constexpr (!Access::kHasPacks || kIsAdder<Summariser>) {
+          merge_tiles(end_);
+        } else {
+          SetAside<decltype(summary)> earlier;
+          PN_ROLLED
+          for (bool has_earlier = false; true; has_earlier = true) {
+            merge_tiles(smaller(end_, first + kTilesOfGroup * reader.span()));
+            if (has_earlier) summary = of_tiles.merge(earlier.get(), summary);
+            if (first >= end_) break;
+            earlier.set(summary), summary = of_tiles.empty();
           }
         }
         return summary;
@@ -78,10 +93,8 @@ class Threads {
         // What only an unwanted result needs is not computed.
         PN_EACH(k, kWrites) {
           if (!outputs[k].is_wanted()) continue;
-          PN_EACH(run, kCount / kLanes) {
-            outputs[k].write(first + run * reader.step,
-                             [&](int i) { return function(tile[run * kLanes + i])[k]; });
-          }
+          outputs[k].template write<kCount>(first, reader.step,
+                                            [&](int i) { return function(tile[i])[k]; });
         }
       }
     });

@@ -104,11 +104,14 @@ class Packs {
   }
 
   PN_FUNCTION bool is_wanted() const { return data_; }
-  template <class Value>
-  PN_FUNCTION void write(Index first, Value value) const {
-    float values[kLanes];
-    PN_EACH(i, kLanes) values[i] = value(i);
-    is_wide_ ? store(first, narrow_pack<Float32>(values)) : store(first, narrow_pack<F>(values));
+  template <int kCount, class Value>
+  PN_FUNCTION void write(Index first, Index step, Value value) const {
+    PN_EACH(k, kCount / kLanes) {
+      float values[kLanes];
+      PN_EACH(i, kLanes) values[i] = value(k * kLanes + i);
+      const Index start = first + k * step;
+      is_wide_ ? store(start, narrow_pack<Float32>(values)) : store(start, narrow_pack<F>(values));
+    }
   }
 
  private:
@@ -146,10 +149,10 @@ class Elements {
   using Index = std::conditional_t<kIsForShortRows, int32_t, int64_t>;
   static constexpr int kLanes = 1;
   template <int kReads>
-  static constexpr int kSummarised = kIsForShortRows  ? (kReads == kOfP ? 16 : 12)
+  static constexpr int kSummarised = kIsForShortRows  ? (kReads == kOfP ? 24 : 12)
                                      : kReads == kOfP ? 4
                                                       : 1;
-  static constexpr int kSummed = kIsForShortRows ? 12 : 1, kMapped = kIsForShortRows ? 2 : 1;
+  static constexpr int kSummed = kIsForShortRows ? 12 : 1, kMapped = kIsForShortRows ? 4 : 1;
 
   static PN_FUNCTION int skew_of(const RowLayout&, int64_t) { return 0; }
   PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int, bool) {
@@ -172,22 +175,35 @@ class Elements {
   }
 
   PN_FUNCTION bool is_wanted() const { return tensor_->data; }
-  template <class Value>
-  PN_FUNCTION void write(Index index, Value value) const {
-    if (index < Index(tensor_->length))
-      set_element(*tensor_, start_ + index * tensor_->stride, value(0));
+  // The dtype is looked at once for each tile, here and in `read`.
+  template <int kCount, class Value>
+  PN_FUNCTION void write(Index first, Index step, Value value) const {
+    T values[kCount];
+    PN_EACH(k, kCount) values[k] = value(k);
+    each_element<kCount>(first, step, [&](auto format, auto& element, int k) {
+      element = narrow_quickly<decltype(format)>(Wide<decltype(format)>(values[k]));
+    });
   }
 
  private:
   template <int kCount>
   PN_FUNCTION void read(Index first, Index step, T padding, T (&values)[kCount]) const {
-    const Index left = Index(tensor_->length) - first;
     PN_EACH(k, kCount) values[k] = padding;
-    with_format<T>(*tensor_, [&](auto format, const auto* data) {
-      int64_t offset = start_ + first * tensor_->stride;
+    each_element<kCount>(first, step, [&](auto format, auto& element, int k) {
+      values[k] = widen_quickly<decltype(format)>(element);
+    });
+  }
+  template <int kCount, class Visit>
+  PN_FUNCTION void each_element(Index first, Index step, Visit visit) const {
+    const Index left = Index(tensor_->length) - first;
+    if (left <= 0) return;
+    with_format<T>(*tensor_, [&](auto format, auto* data) {
+      // A pointer that has stepped past the end would be undefined, so this is an integer.
+      uintptr_t address = uintptr_t(data + (start_ + first * tensor_->stride));
+      const int64_t bytes = step * tensor_->stride * int64_t(sizeof *data);
       PN_EACH(k, kCount) {
         if (k * step >= left) return;
-        values[k] = widen_quickly<decltype(format)>(data[offset]), offset += step * tensor_->stride;
+        visit(format, *reinterpret_cast<decltype(data)>(address), k), address += bytes;
       }
     });
   }

@@ -15,12 +15,13 @@
 namespace pn {
 namespace {
 
-// Returns u, not yet scaled, for shrunk logits. If one of them is infinite, u is kHugeDifference.
+// Returns u, not yet scaled, for prescaled logits. If one of them is infinite, u is
+// kHugeDifference.
 template <class T>
 PN_FUNCTION T difference_from_pivot(const Scale<T>& scale, T q, T p, Pair<T> pivot) {
   const Pair<T> u = exact_sum(q, -p);
   const T result =
-      lowest(scale.boosted((u.hi - pivot.hi) + (u.lo - pivot.lo)), T(kHugeDifference<T>));
+      lowest(scale.rescaled((u.hi - pivot.hi) + (u.lo - pivot.lo)), T(kHugeDifference<T>));
   return kIsSingle<T> ? result : highest(result, T(-kHugeDifference<T>));
 }
 
@@ -88,32 +89,33 @@ PN_FUNCTION auto store_gradients(Team& team, State state, T depth_in_p, SlopesOf
   const T g = team.read(kG, 0);
   const Scale<T> scale(team.job);
   const Peak<T> peak = state.peak;
-  const T early = scale.early(g);
-  Shrinking<T> shrinking[] = {{1, 1}, {1, 1}};
+  const T factor = scale.divide_incoming(g);
+  SplitWeight<T> shrinking[] = {{1, 1}, {1, 1}};
   if (!everywhere(depth_in_p == 0))
-    shrinking[0] = scale.shrinking(depth_in_p, T(0)),
-    shrinking[1] = scale.shrinking(peak.depth, T(0));
+    shrinking[0] = scale.split_weight(depth_in_p, T(0)),
+    shrinking[1] = scale.split_weight(peak.depth, T(0));
   [[maybe_unused]] const bool is_tiny[] = {!everywhere(shrinking[0].unit == 1),
                                            !everywhere(shrinking[1].unit == 1)};
   const auto finish = [=](int side, T slope) PN_INLINED {
     // A class that is masked by a finite number has a huge slope, which must not overflow.
-    const T unshrunk = slope * zero_where(shrinking[side].value == 0, early);
+    const T unshrunk = slope * zero_where(shrinking[side].value == 0, factor);
     if constexpr (kIsCpuFloat<T>) {
       if (is_tiny[side]) return shrinking[side].without_underflow(unshrunk);
     }
-    return scale.late(shrinking[side](unshrunk));
+    return scale.divide_slope(shrinking[side](unshrunk));
   };
   const GradientOverride<T> unless_special(state.kind, g == 0);
   const TopOverride<T> unless_top[] = {{unless_special, peak.limit, finish(0, peak.slopes[0])},
                                        {unless_special, peak.limit, finish(1, peak.slopes[1])}};
   // The slopes are often some thousand times smaller than their weights.
   const Flushing<T> flushing(
-      scale, shrinking[1](magnitude(early) * state.comparison.inverse * T(0x1p-10)), peak.harmless);
+      scale, shrinking[1](magnitude(factor) * state.comparison.inverse * T(0x1p-10)),
+      peak.harmless);
   Comparison<T>& c = state.comparison;
   c.of_p = c.of_p * flushing.undo, c.of_q = c.of_q * flushing.undo;
   team.template map<kOfBoth, 2>([=](Inputs<T> in) PN_INLINED {
     const Slopes<T> s = slopes(state, flushing, g, in.p, in.q);
-    const T p = scale.shrunk(in.p);
+    const T p = scale.prescaled(in.p);
     return Numbers<T, 2>{unless_top[0](p, finish(0, s.toward_p)),
                          unless_top[1](p, finish(1, s.toward_q))};
   });

@@ -37,18 +37,20 @@ struct TargetSummariser {
 
   OfSoftmax of_softmax;
 
-  static PN_FUNCTION Held<T> no_class() { return OfSoftmax::no_class(); }
+  static PN_FUNCTION TopClass<T> no_class() { return OfSoftmax::no_class(); }
   PN_FUNCTION Summary empty() const { return {of_softmax.empty(), 0, 0, 0, 0}; }
-  PN_FUNCTION Summary of_one(Held<T> one) const {
-    return {of_softmax.of_one(one), zero_where(one.p == -infinity<T>(), T(1)), 0, one.beside, 0};
+  PN_FUNCTION Summary of_one(TopClass<T> one) const {
+    return {of_softmax.of_one(one), zero_where(one.p == -infinity<T>(), T(1)), 0, one.paired_value,
+            0};
   }
 
   template <class Tile>
-  PN_FUNCTION Summary of(const Tile& tile, Held<T>& held) const {
+  PN_FUNCTION Summary of(const Tile& tile, TopClass<T>& held) const {
     T logits[Tile::kCapacity], labels[Tile::kCapacity], top = kLowest<T>;
     tile.each([&](int i) PN_INLINED {
-      const Held<T> next = held.exchange({of_softmax.scale.shrunk(tile[i].p), tile[i].soft_label});
-      logits[i] = next.p, labels[i] = next.beside, top = highest(next.p, top);
+      const TopClass<T> next =
+          held.exchange({of_softmax.scale.prescaled(tile[i].p), tile[i].soft_label});
+      logits[i] = next.p, labels[i] = next.paired_value, top = highest(next.p, top);
     });
     Summary s = {of_softmax.about(top, tile, logits), 0, 0, 0, 0};
     tile.each([&](int i) PN_INLINED {
@@ -70,12 +72,45 @@ struct TargetSummariser {
   }
 };
 
+// The same without soft labels, in float32. Most tiles have no masked class, and a finite sum of
+// their gaps shows that.
+template <class T>
+struct SmoothingSummariser : TargetSummariser<T> {
+  using Base = TargetSummariser<T>;
+
+  template <class Tile>
+  PN_FUNCTION typename Base::Summary of(const Tile& tile, TopClass<T>& held) const {
+    T logits[Tile::kCapacity], top = kLowest<T>, gaps = 0;
+    tile.each([&](int i) PN_INLINED {
+      logits[i] = held.exchange({tile[i].p, 0}).p, top = highest(logits[i], top);
+    });
+    int count = 0;
+    tile.each([&](int i) PN_INLINED { gaps = gaps + (logits[i] - top), ++count; });
+    typename Base::Summary s = {this->of_softmax.about(top, tile, logits), float(count),
+                                gaps * Base::kGapScale, 0, 0};
+    const auto is_plain = gaps > -infinity<T>();
+    if (everywhere(is_plain)) return s;
+    T unmasked = 0, scaled_gaps = 0;
+    tile.each([&](int i) PN_INLINED {
+      const auto is_masked = logits[i] == -infinity<T>();
+      unmasked = unmasked + zero_where(is_masked, T(1));
+      scaled_gaps = fused(zero_where(is_masked, logits[i] - top), T(Base::kGapScale), scaled_gaps);
+    });
+    s.count = unmasked, s.gaps = pick(is_plain, s.gaps, scaled_gaps);
+    return s;
+  }
+};
+
 struct CrossEntropy {
   static constexpr bool kIsHeavy = true, kUsesWideVectors = false;
   static constexpr int kReductionsInFloat = 1;
   // logsumexp's bound is relative to the result or the top logit. A log-sum that is this much
   // larger than both has too large an error in float32.
   static constexpr float kLargestLogSum = 1.125;
+  // Rough weights leave an error of about 1e-6, which is within the bound where one of those two is
+  // this large. Rows of this many classes nearly always are, and so try that first.
+  static constexpr float kLeastSizeWhenRough = 8;
+  static constexpr int64_t kFewestClassesWhenRough = 2048;
 
   template <class T>
   struct State {
@@ -104,6 +139,32 @@ struct CrossEntropy {
     return job.options.has_soft_labels ? T(0) : share_of_labels<T>(job);
   }
 
+  // A logsumexp near 0 shows the errors of the weights, and needs the finest ones. Split rows take
+  // those at once, as a second try would cost the ranks a round.
+  template <class Team, class T = typename Team::Number>
+  static PN_FUNCTION auto summary_for_logsumexp(Team& team) {
+    const Scale<T> scale(team.job);
+    using Finest = SoftmaxSummariser<T, Precision::kFinest>;
+    typename Finest::Summary s = Finest{{scale}}.empty();
+    auto is_enough = T(0) != T(0);
+    if constexpr (Team::kHasLongRows) {
+      if (!team.is_split() && team.job.classes >= kFewestClassesWhenRough) {
+        using Rough = TopApart<T, WeightSummariser<T, Precision::kFull, true>>;
+        const auto rough = team.template reduce<kOfP>(Rough{{scale}});
+        s = {rough.top, {rough.rest.top, rough.rest.sum, rough.rest.error, 0}};
+        const T top = scale.scaled(s.top.p), least = kLeastSizeWhenRough;
+        const T rest =
+            s.rest.sum * scale.template weigh<Precision::kLow>(s.rest.top, s.top.p).value;
+        is_enough = any(magnitude(top) >= least, top + log1p_of(rest) >= least);
+        if (everywhere(is_enough)) return s;
+      }
+    }
+    const auto fine = summary_of_row<kOfP>(team, Finest{{scale}});
+    s.rest.sum = pick(is_enough, s.rest.sum, fine.rest.sum);
+    s.rest.error = pick(is_enough, s.rest.error, fine.rest.error);
+    return s.top = fine.top, s.rest.top = fine.rest.top, s;
+  }
+
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION auto summary_of(Team& team) {
     const RowJob& job = team.job;
@@ -114,14 +175,17 @@ struct CrossEntropy {
       return Summary{s.top, {{s.rest.top, s.rest.sum, s.rest.error, 0}, 0, 0, 0, 0}};
     };
     if constexpr (kIsSingle<T>) {
-      // A logsumexp near 0 shows the errors of the weights.
-      if (job.op == PN_OP_logsumexp) {
-        return without_target(
-            summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kFinest>{{scale}}));
-      }
+      if (job.gives_logsumexp) return without_target(summary_for_logsumexp(team));
       if (!job.options.has_soft_labels && job.options.label_smoothing == 0) {
         return without_target(
             summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kMiddle>{{scale}}));
+      }
+      if constexpr (Team::kHasLongRows) {
+        if (!job.options.has_soft_labels) {
+          const auto s =
+              summary_of_row<kOfP>(team, TopApart<T, SmoothingSummariser<T>>{{{{scale}}}});
+          return Summary{s.top, s.rest};
+        }
       }
     }
     return summary_of_row<kOfP | 1 << kSoftLabel>(team, summariser);
@@ -140,7 +204,7 @@ struct CrossEntropy {
     }
     const T rest = product * s.shrinking.unit;
     const Pair<T> log = log1p_of_any(rest);
-    return scale.scaled_plus(scale.boosted(s.top), {log.hi, log.lo + lost / (1 + rest)});
+    return scale.scaled_plus(scale.rescaled(s.top), {log.hi, log.lo + lost / (1 + rest)});
   }
 
   template <class Team, class T = typename Team::Number>
@@ -149,7 +213,7 @@ struct CrossEntropy {
     const RowJob& job = team.job;
     const Scale<T> scale(job);
     const auto summary = summary_of(team);
-    const Held<T> top = summary.top;
+    const TopClass<T> top = summary.top;
     const auto sums = summary.rest.lowered(summary.rest.softmax.top - top.p);
     const N smoothing = N(job.options.label_smoothing), z_loss = N(job.options.z_loss);
     const T share = share_of_labels<T>(job);
@@ -159,15 +223,15 @@ struct CrossEntropy {
     s.softmax =
         Softmax<T>::template from<Precision::kFinest>(scale, top.p, sums.softmax, needs_log);
     T logsumexp = 0;
-    if (job.order == 0 && (z_loss != 0 || job.op == PN_OP_logsumexp))
+    if (job.order == 0 && (z_loss != 0 || job.gives_logsumexp))
       logsumexp = logsumexp_of(scale, s.softmax, sums.softmax);
     s.uniform = smoothing / (sums.count + 1);
-    s.at_top = fused(share, top.beside, s.uniform);
+    s.at_top = fused(share, top.paired_value, s.uniform);
     s.others = fused(share, sums.labels, s.uniform * sums.count);
     s.total = job.options.has_soft_labels ? s.at_top + s.others : T(1);
     // The slope stays finite where the logsumexp overflows, as a probability of 0 multiplies it.
     const T z_slope = fused(T(z_loss * 2), s.softmax.log_sum,
-                            scale.scaled(scale.boosted(s.softmax.top * z_loss * 2)));
+                            scale.scaled(scale.rescaled(s.softmax.top * z_loss * 2)));
     s.z_slope = z_loss == 0 ? T(0) : clamp(z_slope, T(kLowest<T>), T(-kLowest<T>));
 
     // No term is negative unless a soft label is, so nothing cancels.
@@ -176,9 +240,9 @@ struct CrossEntropy {
     if (smoothing != 0)
       gaps = gaps + sums.gaps * s.uniform * (kMomentScale / TargetSummariser<T>::kGapScale);
     s.value =
-        fused(s.total, s.softmax.log_sum, scale.scaled(scale.boosted(gaps)) * (-1 / kMomentScale));
+        fused(s.total, s.softmax.log_sum, scale.scaled(scale.rescaled(gaps)) * (-1 / kMomentScale));
     if (z_loss != 0) s.value = fused(logsumexp * z_loss, logsumexp, s.value);
-    if (job.op == PN_OP_logsumexp) s.value = logsumexp;
+    if (job.gives_logsumexp) s.value = logsumexp;
 
     const T size = magnitude(s.at_top) + magnitude(s.others);
     s.kind = pick(size < infinity<T>(), s.softmax.kind, T(kUndefined));
@@ -186,13 +250,13 @@ struct CrossEntropy {
     if constexpr (kIsSingle<T>) {
       auto meets_bounds =
           all(suits_float(size + magnitude(s.z_slope)), magnitude(s.value) < infinity<T>());
-      if (job.op == PN_OP_logsumexp) {
+      if (job.gives_logsumexp) {
         const T larger_term = larger(magnitude(logsumexp), magnitude(scale.scaled(top.p)));
         meets_bounds = all(meets_bounds, s.softmax.log_sum <= larger_term * kLargestLogSum);
       }
       s.kind = pick(any(meets_bounds, s.softmax.kind == kUndefined), s.kind, T(kNeedsDouble));
     }
-    if (job.op == PN_OP_logsumexp) {
+    if (job.gives_logsumexp) {
       const auto is_empty = all(top.p == -infinity<T>(), sums.softmax.sum == 0);
       const auto has_infinity = top.p == infinity<T>();
       // Only float64's count tells a NaN from a second +inf.
@@ -209,8 +273,8 @@ struct CrossEntropy {
     const Scale<T> scale(team.job);
     const T share = share_of_labels<T>(team.job);
     team.map_labels(kValue, [&](Inputs<T> in) PN_INLINED {
-      const T gap = zero_where(share == 0, share * (scale.shrunk(in.p) - s.softmax.top));
-      return s.value - scale.scaled(scale.boosted(gap));
+      const T gap = zero_where(share == 0, share * (scale.prescaled(in.p) - s.softmax.top));
+      return s.value - scale.scaled(scale.rescaled(gap));
     });
   }
 
@@ -235,27 +299,28 @@ struct CrossEntropy {
     const Softmax<T>& softmax = s.softmax;
     const T g = incoming(team), share = share_of_labels<T>(job), toward_label = -g * share;
     // float32 takes g into the row's constants. In double, that could overflow.
-    const T early = kIsSingle<T> ? scale.early(g) : T(1);
-    const auto late = [=](T slope)
-                          PN_INLINED { return kIsSingle<T> ? slope : scale.late(slope * g); };
-    const OtherClasses<T> rest(softmax, scale, magnitude((s.total + s.z_slope) * early));
-    const T total = rest.folded((s.total + s.z_slope) * early), uniform = s.uniform * early,
-            of_label = share * early;
+    const T factor = kIsSingle<T> ? scale.divide_incoming(g) : T(1);
+    const auto finish = [=](T slope) PN_INLINED {
+      return kIsSingle<T> ? slope : scale.divide_slope(slope * g);
+    };
+    const OtherClasses<T> rest(softmax, scale, magnitude((s.total + s.z_slope) * factor));
+    const T total = rest.folded((s.total + s.z_slope) * factor), uniform = s.uniform * factor,
+            of_label = share * factor;
     const GradientOverride<T> unless_special(s.kind, g == 0);
     // The hard label's share belongs to the top class, or else to the others.
     const auto top_with = [&](T own, T elsewhere) PN_INLINED {
-      const T slope = fused(softmax.probability_of_top(), s.z_slope * early,
-                            -softmax.slope_at_top(own * early, elsewhere * early));
-      return TopOverride<T>(unless_special, softmax.lone_top_limit(scale), late(slope));
+      const T slope = fused(softmax.probability_of_top(), s.z_slope * factor,
+                            -softmax.slope_at_top(own * factor, elsewhere * factor));
+      return TopOverride<T>(unless_special, softmax.lone_top_limit(scale), finish(slope));
     };
     const TopOverride<T> unless_top = top_with(s.at_top, s.others + share_of_hard_label<T>(job));
     const auto slope_at = [=](const Weight<T>& w, T logit, T label) PN_INLINED {
       const T own = fused(of_label, label, zero_where(logit == -infinity<T>(), uniform));
-      return late(rest.times(w, total) - own);
+      return finish(rest.times(w, total) - own);
     };
     const auto toward_logit = [=](Inputs<T> in) PN_INLINED {
       const Weight<T> w = rest.template weight<Precision::kMiddle>(in.p);
-      return unless_top(scale.shrunk(in.p), slope_at(w, in.p, in.soft_label));
+      return unless_top(scale.prescaled(in.p), slope_at(w, in.p, in.soft_label));
     };
     // A CPU's vectors compute every result of a loop, so the usual case has a loop of its own.
     if (kIsCpuFloat<T> && !job.outputs[kTowardQ].data) {
@@ -272,7 +337,7 @@ struct CrossEntropy {
     }
     team.correct_at_labels([&](Inputs<T> in) PN_INLINED {
       const Weight<T> w = rest.template weight<Precision::kFull>(in.p);
-      return top_with(s.at_top + share, s.others)(scale.shrunk(in.p), slope_at(w, in.p, T(1)));
+      return top_with(s.at_top + share, s.others)(scale.prescaled(in.p), slope_at(w, in.p, T(1)));
     });
     return suits_float(g);
   }
@@ -310,7 +375,7 @@ struct CrossEntropy {
           unless_special(zero_where(is_unused(in), scale.divided(-g * share * a)))};
     });
 
-    const T of_mean = job.op == PN_OP_logsumexp ? T(1) : s.z_slope;
+    const T of_mean = job.gives_logsumexp ? T(1) : s.z_slope;
     const T toward_g = scale.divided(fused(of_mean, u.mean, -totals[0])) - totals[1];
     if (job.labels.length == 0)
       return team.write(kTowardG, 0,

@@ -26,7 +26,7 @@ struct PeakSummariser {
   PN_FUNCTION Summary of(const Tile& tile) const {
     Summary s = empty();
     tile.each([&](int i) PN_INLINED {
-      const T p = scale.shrunk(tile[i].p), q = scale.shrunk(tile[i].q), none = -infinity<T>();
+      const T p = scale.prescaled(tile[i].p), q = scale.prescaled(tile[i].q), none = -infinity<T>();
       s = merge(s, {p, q, q, p, pick(q == none, p, none),
                     zero_where(all(p == p, q == q), not_a_number<T>())});
     });
@@ -53,7 +53,7 @@ struct DoubleComparison {
   static PN_FUNCTION DoubleComparison of(Team& team) {
     const Scale<T> scale(team.job);
     const auto peaks = summary_of_row<kOfBoth>(team, PeakSummariser<T>{scale});
-    const auto is_about_top = scale.scaled(scale.boosted(peaks.top_q - peaks.q_at_top)) <= 1;
+    const auto is_about_top = scale.scaled(scale.rescaled(peaks.top_q - peaks.q_at_top)) <= 1;
     const T q_at_pivot = pick(is_about_top, peaks.q_at_top, peaks.top_q);
     const T q_to_p =
         kWeightOfTop<T> / scale.template weigh<Precision::kFull>(q_at_pivot, peaks.top_q).value;
@@ -62,7 +62,7 @@ struct DoubleComparison {
     Comparison<T> c = {
         peaks.top_p, peaks.top_q, exact_sum(q_at_pivot, -peaks.top_p), 0, 1, 1, q_to_p, 0};
     const Numbers<T, 3> s = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
-      const auto at = c.at(scale, scale.shrunk(in.p), scale.shrunk(in.q));
+      const auto at = c.at(scale, scale.prescaled(in.p), scale.prescaled(in.q));
       return Numbers<T, 3>{at.p, at.q, c.template difference<false>(at)};
     });
     const T far = log_of_quotient(s[1], s[0]);

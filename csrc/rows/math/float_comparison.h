@@ -7,8 +7,27 @@
 namespace pn {
 namespace {
 
-// It summarises the classes other than p's top one. docs/design.md derives the summary, under
-// "KL in one pass", with the same names.
+// Summarises the classes other than p's top one. The plain sum P (log P - log Q) cancels when the
+// rows nearly agree, so KL takes these steps instead. Here the temperature is 1.
+//
+// 1. Let u = q - p for each class, less the same difference at p's highest class, the pivot. No
+//    logit is rounded for that. Q is proportional to P e^u, so KL = log(sum P e^u) - mean, where
+//    mean = sum P u.
+// 2. With v = u - mean, that is log(sum P e^v). As sum P = 1 and sum P v = 0,
+//
+//        KL = log1p(sum P (e^v - 1 - v))
+//
+//    No term is negative, so nothing cancels. With p's weights w = e^(p - top) in place of P, this
+//    sum is the `excess`, and KL = log1p(excess / sum_p).
+// 3. A tile knows only its own mean. Let a part have the weight W, the excess E, and a mean that is
+//    d above the mean of the whole. About that new mean, its excess is
+//
+//        sum w (e^(v + d) - 1 - v - d) = e^d E + W (e^d - 1 - d)
+//
+//    Again no term is negative. So two summaries merge: take their weighted mean, move both
+//    excesses to it, and add them.
+// 4. e^v - 1 - v comes from a series for a small v. For a large one, w e^v is q's weight times a
+//    factor of the row, and little cancels.
 template <class T, bool kWide>
 struct GapSummariser {
   struct Summary {
@@ -28,11 +47,11 @@ struct GapSummariser {
 
   Scale<T> scale;
 
-  static PN_FUNCTION Held<T> no_class() { return {-infinity<T>(), -infinity<T>()}; }
-  PN_FUNCTION Summary of_one(Held<T> one) const {
+  static PN_FUNCTION TopClass<T> no_class() { return {-infinity<T>(), -infinity<T>()}; }
+  PN_FUNCTION Summary of_one(TopClass<T> one) const {
     // A weight is 1, or 0 for -inf. For NaN and +inf it is NaN.
     const auto alone = [](T x) PN_INLINED { return zero_where(x == -infinity<T>(), (x - x) + 1); };
-    const T q = one.beside, none = kLowest<T>;
+    const T q = one.paired_value, none = kLowest<T>;
     return {highest(one.p, none),
             highest(q, none),
             alone(one.p),
@@ -65,15 +84,15 @@ struct GapSummariser {
   }
 
   template <class Tile>
-  PN_FUNCTION Summary of(const Tile& tile, Held<T>& held) const {
+  PN_FUNCTION Summary of(const Tile& tile, TopClass<T>& held) const {
     Summary s = empty();
     // The first two hold the logits until their weights replace them.
     T w[Tile::kCapacity], f[Tile::kCapacity], u[Tile::kCapacity], moment = 0;
     tile.each([&](int i) PN_INLINED {
-      const Held<T> next = held.exchange({tile[i].p, tile[i].q});
-      w[i] = next.p, f[i] = next.beside;
-      s.q_at_top = pick(next.p > s.top_p, next.beside, s.q_at_top);
-      s.top_p = highest(next.p, s.top_p), s.top_q = highest(next.beside, s.top_q);
+      const TopClass<T> next = held.exchange({tile[i].p, tile[i].q});
+      w[i] = next.p, f[i] = next.paired_value;
+      s.q_at_top = pick(next.p > s.top_p, next.paired_value, s.q_at_top);
+      s.top_p = highest(next.p, s.top_p), s.top_q = highest(next.paired_value, s.top_q);
     });
     const Pair<T> pivot = s.pivot();
     // Each of these loops is short enough for a CPU to keep its vectors in registers.
@@ -160,21 +179,22 @@ struct FloatComparison {
     using OfRest = GapSummariser<T, kWide>;
     const Scale<T> scale(team.job);
     const auto summary = summary_of_row<kOfBoth>(team, TopApart<T, OfRest>{{scale}});
-    const Held<T> top = summary.top;
+    const TopClass<T> top = summary.top;
     const auto& r = summary.rest;
 
     // This is OfRest::merge, with factors that are precise and do not underflow.
-    const auto q_leads = top.beside >= r.top_q;
-    const T top_q = highest(top.beside, r.top_q);
-    const Shrinking<T> in_p = scale.shrinking(r.top_p, top.p),
-                       in_q = scale.shrinking(lowest(top.beside, r.top_q), top_q);
+    const auto q_leads = top.paired_value >= r.top_q;
+    const T top_q = highest(top.paired_value, r.top_q);
+    const SplitWeight<T> in_p = scale.split_weight(r.top_p, top.p),
+                         in_q = scale.split_weight(lowest(top.paired_value, r.top_q), top_q);
     const T lower_q = in_q(pick(q_leads, r.sum_q, T(1)));
     const T f_top = pick(q_leads, T(1), lower_q), f_rest = pick(q_leads, lower_q, r.sum_q);
     const T w_rest = in_p(r.sum_p), sum_p = 1 + w_rest, sum_q = f_top + f_rest, inverse = 1 / sum_p;
-    const Pair<T> pivot = exact_sum(top.beside, -top.p);
+    const Pair<T> pivot = exact_sum(top.paired_value, -top.p);
     const T u = OfRest::bounded(difference_from_pivot(scale, r.q_at_top, r.top_p, pivot) + r.mean);
-    const T mean = in_p(r.sum_p * inverse * u), log_ratio = (top_q - top.beside) - mean;
+    const T mean = in_p(r.sum_p * inverse * u), log_ratio = (top_q - top.paired_value) - mean;
     const T q_to_p = scale.exponential(log_ratio);
+    // Each of the two parts takes the series where its v is small, and its weights elsewhere.
     const T v_top = -scale.scaled(mean), v = scale.scaled(u * inverse), of_v = expm1mx<kWide>(v);
     const auto is_near = OfRest::is_near(v, r.excess, r.sum_p);
     const T near = fused(r.excess, (1 + v) + of_v, r.sum_p * of_v);
@@ -182,6 +202,7 @@ struct FloatComparison {
                             fused(f_top, q_to_p, T(-1)) - v_top) +
                      select(is_near, in_p(near), fused(f_rest, q_to_p, -in_p(r.sum_p * (1 + v))));
     T kl = log1p_of(excess * inverse);
+    // Where the excess overflows, KL is so large that the plain formula loses nothing.
     if (const auto is_moderate = excess < kHugeDifference<T>; !everywhere(is_moderate))
       kl = pick(is_moderate, kl, scale.scaled(log_ratio) + log_of_quotient(sum_q, sum_p));
 
@@ -199,9 +220,11 @@ struct FloatComparison {
                   w_rest < T(kSlightRest),
                   f_rest < T(kSlightRest)};
 
+    // The rest tells whether the row is defined, and whether float32 has met the bounds for it.
     const T largest_top = larger(magnitude(top.p), magnitude(top_q));
-    const auto is_defined = all(r.sum_p >= 0, r.sum_q >= 0, top.beside == top.beside,
-                                largest_top < infinity<T>(), any(r.sum_q > 0, top.beside == top_q));
+    const auto is_defined =
+        all(r.sum_p >= 0, r.sum_q >= 0, top.paired_value == top.paired_value,
+            largest_top < infinity<T>(), any(r.sum_q > 0, top.paired_value == top_q));
     found.kind = pick(is_defined, regular_unless_huge(largest_top), T(kUndefined));
     const T least = lowest(pivot.hi, r.least);
     found.is_same = all(least == highest(pivot.hi, r.most), u == 0, r.excess == 0);

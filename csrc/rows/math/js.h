@@ -11,6 +11,33 @@
 namespace pn {
 namespace {
 
+// log(x / mean) in float32, for one reciprocal of the mean and no table. x is first moved by k
+// octaves to within [2/3, 3/2] of the mean, where its difference from the mean is exact.
+template <class T>
+struct LogOfShare {
+  using Mask = decltype(T() == T());
+  Mask is_near;  // k is 0. Then `over`, which is x - mean, has more digits than x has.
+  T f;           // the moved x over the mean, less 1
+  T linear;      // k log 2 + f
+
+  PN_FUNCTION LogOfShare(T x, T over, T mean, T inverse) {
+    const BitsOf<T> bits = to_bits(highest(x, min_normal<T>()));
+    const BitsOf<T> octaves =
+        (bits - to_bits(mean) + Float32::kMinNormal / 2) & ~(Float32::kMinNormal - 1);
+    const T k = bits_from<0>(octaves);  // times 2^23
+    is_near = k == 0;
+    f = pick(is_near, over, from_bits<T>(bits - octaves) - mean) * inverse;
+    linear = fused(k, T(0x1.62e43p-24), f);
+  }
+  // Returns kl_div(x, mean). Near the mean, the linear terms are cancelled on paper.
+  PN_FUNCTION T divergence(T x, T over, T mean) const {
+    const T leading = pick(is_near, over * f, fused(x, linear, mean - x));
+    return fused(x * (f * f), wide_log1p_tail(f), leading);
+  }
+  // A gradient may have ten times the error of a value, and so takes a shorter polynomial.
+  PN_FUNCTION T for_gradient() const { return fused(f * f, short_log1p_tail(f), linear); }
+};
+
 struct Js {
   static constexpr bool kIsHeavy = true, kUsesWideVectors = false;
   static constexpr int kReductionsInFloat = 3;
@@ -34,26 +61,37 @@ struct Js {
     }
   };
 
+  // How far Q - P is taken from the series of expm1, and not from the two weights. With none,
+  // `excess` has only an absolute accuracy. The short one is enough for a gradient in float32.
+  enum class Series { kNone, kShort, kUsual, kWide };
+  static constexpr float kShortSeriesLimit = 0.25;
+
   // The weights of one class under P, Q and M, on the common scale.
-  template <class T>
+  template <class T, Series kSeries>
   struct Mixture {
-    T shares[2], own[2], excess[2], mean;
+    T shares[2], own[2], difference, excess[2], mean;
+    T inverse = 0;  // of the mean, in float32
     decltype(T() == T()) is_empty;
 
-    // Without `may_be_near`, `excess` and a ratio near 1 have only an absolute accuracy.
     PN_FUNCTION Mixture(const Comparison<T>& c, const Scale<T>& scale, Pair<ElementOf<T>> w, T p,
-                        T q, bool may_be_near = true) {
-      constexpr bool kWide = kIsSingle<T>;
+                        T q) {
       const auto at = c.at(scale, p, q);
-      const T difference = may_be_near ? c.template difference<kWide>(at) : at.q - at.p;
-      shares[0] = w.hi, shares[1] = w.lo;
-      // Two weights that are close both come from p's, so that its error cancels in their ratio.
-      own[0] = at.p,
-      own[1] = may_be_near ? pick(c.template is_near<kWide>(at), at.p + difference, at.q) : at.q;
+      shares[0] = w.hi, shares[1] = w.lo, own[0] = at.p, own[1] = at.q, difference = at.q - at.p;
+      if constexpr (kSeries != Series::kNone) {
+        constexpr bool kIsShort = kSeries == Series::kShort, kWide = kSeries == Series::kWide;
+        const auto is_near =
+            magnitude(at.d) < (kIsShort ? kShortSeriesLimit : kSeriesLimit<kWide>)*c.series_share;
+        const T expm1 = kIsShort ? at.d * horner(at.d, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120.)
+                                 : at.d + expm1mx<kWide>(at.d);
+        // Two weights that are close both come from p's, so that its error cancels in their ratio.
+        difference = pick(is_near, at.p * expm1, difference);
+        own[1] = pick(is_near, at.p + difference, at.q);
+      }
       excess[0] = -shares[1] * difference, excess[1] = shares[0] * difference;
       mean = fused(shares[0], own[0], shares[1] * own[1]);
       is_empty = mean < min_normal<T>() * 64;
       mean = pick(is_empty, T(1), mean);
+      if constexpr (kIsSingle<T>) inverse = ordinary_reciprocal(mean);
     }
 
     // Returns x / mean. `over` is x - mean, and is more accurate than that subtraction would be.
@@ -61,14 +99,24 @@ struct Js {
       const Ratio<T> far = ratio_of_normal(larger(x, min_normal<T>()), mean);
       return {far.k, pick(far.k == 0, over, far.f), pick(far.k == 0, mean, far.b)};
     }
+    // Returns K(P, M) or K(Q, M).
     PN_FUNCTION T term(int i) const {
-      return shares[i] * divergence(own[i], excess[i], ratio(own[i], excess[i]));
+      if constexpr (kIsSingle<T>) {
+        return LogOfShare<T>(own[i], excess[i], mean, inverse).divergence(own[i], excess[i], mean);
+      } else {
+        return divergence(own[i], excess[i], ratio(own[i], excess[i]));
+      }
     }
     PN_FUNCTION T log(int i, const Side<T>& side) const {
       const auto apart = side.is_disjoint != 0;
-      const Pair<T> log = log_of(ratio(pick(apart, shares[i] * own[i], own[i]),
-                                       pick(apart, -shares[1 - i] * own[1 - i], excess[i])));
-      return kIsSingle<T> ? log.hi + log.lo : (log.hi + log.lo) - side.at_top;
+      const T x = own[i] * pick(apart, shares[i], T(1));
+      const T over = pick(apart, -shares[1 - i] * own[1 - i], excess[i]);
+      if constexpr (kIsSingle<T>) {
+        return LogOfShare<T>(x, over, mean, inverse).for_gradient();
+      } else {
+        const Pair<T> log = log_of(ratio(x, over));
+        return (log.hi + log.lo) - side.at_top;
+      }
     }
     PN_FUNCTION Side<T> anchor(int i) const {
       Side<T> side = {0, 0, pick(shares[i] * own[i] * own[i] > mean * mean, T(1), T(0))};
@@ -89,19 +137,26 @@ struct Js {
     // A CPU is slow at products that underflow, so there the small weights of a cold row are
     // raised.
     constexpr ElementOf<T> kHeadroom = kIsCpuFloat<T> ? 0x1p32 : 1;
+    constexpr Series kSeries = kIsSingle<T> && !Team::kReadsHalves ? Series::kWide : Series::kUsual;
     Comparison<T> c = s.comparison;
     c.of_p = c.of_p * kHeadroom, c.of_q = c.of_q * kHeadroom;
-    const Numbers<T, 3> totals = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
-      const Mixture<T> m(c, scale, w, scale.shrunk(in.p), scale.shrunk(in.q));
-      auto is_left_out = m.is_empty;
-      if constexpr (kIsSingle<T>) is_left_out = any(is_left_out, in.p > s.peak.limit);
-      // In float32 no side is disjoint yet, and the compiler can then share the logarithms.
-      const auto log = [&](int i)
-                           PN_INLINED { return m.log(i, kIsSingle<T> ? Side<T>{} : s.sides[i]); };
-      return Numbers<T, 3>{zero_where(is_left_out, m.term(0) + m.term(1)),
-                           zero_where(is_left_out, m.own[0] * log(0)),
-                           zero_where(is_left_out, m.own[1] * log(1))};
+    Numbers<T, 3> totals = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
+      const Mixture<T, kSeries> m(c, scale, w, scale.prescaled(in.p), scale.prescaled(in.q));
+      if constexpr (kIsSingle<T>) {
+        // P L is K(P, M) + P - M, so the means of L follow from these three sums.
+        const auto is_left_out = any(m.is_empty, in.p > s.peak.limit);
+        const auto kept = [&](T term) PN_INLINED { return pick(is_left_out, T(0), term); };
+        return Numbers<T, 3>{kept(m.term(0)), kept(m.term(1)), kept(m.difference)};
+      } else {
+        return Numbers<T, 3>{zero_where(m.is_empty, w.hi * m.term(0) + w.lo * m.term(1)),
+                             zero_where(m.is_empty, m.own[0] * m.log(0, s.sides[0])),
+                             zero_where(m.is_empty, m.own[1] * m.log(1, s.sides[1]))};
+      }
     });
+    if constexpr (kIsSingle<T>) {
+      totals = {w.hi * totals[0] + w.lo * totals[1], totals[0] - w.lo * totals[2],
+                totals[1] + w.hi * totals[2]};
+    }
     const T inverse = c.inverse * (1 / kHeadroom);
     s.value = totals[0] * inverse, s.sides[0].mean = totals[1] * inverse,
     s.sides[1].mean = totals[2] * inverse;
@@ -137,7 +192,7 @@ struct Js {
     const auto is_empty = all(found.rest.sum_p == 0, found.rest.sum_q == 0);
     s.kind = pick(any(s.kind != kRegular, is_empty, s.value >= least), s.kind, T(kNeedsDouble));
     const T on_own_scale = s.value;
-    s.value = scale.shrinking(depth.hi, -depth.lo)(s.value);
+    s.value = scale.split_weight(depth.hi, -depth.lo)(s.value);
     // Its gradient is minus the sum of the others', and beside their logarithms the means are 0.
     unrolled<2>([&](int i) PN_INLINED {
       s.peak.slopes[i] = -s.sides[i].mean * (i ? w.lo : w.hi);
@@ -171,7 +226,7 @@ struct Js {
     const T in_p = lower(c.top_p), in_q = lower(c.top_q);
     c.inverse = c.inverse * in_p, c.of_q = c.of_q * (in_q / in_p);
     const Numbers<T, 2> totals = sums<kOfBoth, 2>(team, [=](Inputs<T> in) PN_INLINED {
-      const Mixture<T> m(c, scale, w, in.p, in.q, false);
+      const Mixture<T, Series::kNone> m(c, scale, w, in.p, in.q);
       return Numbers<T, 2>{zero_where(m.is_empty, m.own[0] * m.log(0, {0, 0, 1})),
                            zero_where(m.is_empty, m.own[1] * m.log(1, {0, 0, 1}))};
     });
@@ -193,7 +248,7 @@ struct Js {
   }
   template <class Team, class T>
   static PN_FUNCTION auto suits_overlap(Team& team, const State<T>& s) {
-    const T g = Scale<T>(team.job).early(team.read(kG, 0));
+    const T g = Scale<T>(team.job).divide_incoming(team.read(kG, 0));
     return any(!has_faint_overlap(s), magnitude(g) <= T(kLargestGradientOfFaintOverlap));
   }
 
@@ -201,7 +256,7 @@ struct Js {
   static PN_FUNCTION State<T> find_in_double(Team& team, const DoubleComparison<T>& found) {
     const Scale<T> scale(team.job);
     const auto mixture = [&](T p, T q) PN_OUTLINED {
-      return Mixture<T>(found.comparison, scale, shares_of<T>(team.job), p, q);
+      return Mixture<T, Series::kUsual>(found.comparison, scale, shares_of<T>(team.job), p, q);
     };
     State<T> s = {pick(found.is_defined, T(kRegular), T(kUndefined)),
                   0,
@@ -224,7 +279,8 @@ struct Js {
     return [w = shares_of<T>(job)](const State<T>& s, const Flushing<T>& flushing, T g, T p,
                                    T q) PN_INLINED {
       const Scale<T>& scale = flushing.scale;
-      const Mixture<T> m(s.comparison, scale, w, scale.shrunk(p), scale.shrunk(q));
+      constexpr Series kSeries = kIsSingle<T> ? Series::kShort : Series::kUsual;
+      const Mixture<T, kSeries> m(s.comparison, scale, w, scale.prescaled(p), scale.prescaled(q));
       const T inverse = s.comparison.inverse;
       const auto toward = [&](int i) PN_INLINED {
         const T log = m.log(i, s.sides[i]) - s.sides[i].mean;

@@ -49,9 +49,14 @@ struct Kl {
     const auto& rest = found.rest;
     State<T> s = {found.kind, found.kl, found.mean, found.comparison, {}, 0};
     Comparison<T>& c = s.comparison;
+    // There are two regimes. In an ordinary row, every class takes the same formula for its
+    // gradient. In a peaked row, the top class has nearly all of P, and its gradient would cancel.
+    // The other classes are then weighed about the highest of themselves, `depth_in_p` further
+    // down.
     s.depth_in_p = zero_where(!rest.is_slight_in_p, rest.top_p - c.top_p);
     found.set_top_apart(scale, rest.is_slight_in_p, c, s.peak);
-    // The top class's gradient is minus the sum of the others'.
+    // The top class's gradient is minus the sum of the others'. Toward q, that comes from a series
+    // where the others lie near the top class in u, and from the two sums of weights elsewhere.
     s.peak.slopes[0] = smaller(scale.scaled(rest.u) * rest.sum_p, T(kHugeDifference<T>));
     s.peak.slopes[1] = pick(rest.is_near, -c.of_p * rest.expm1_of_u,
                             fused(c.of_p, rest.sum_p, -c.of_q * rest.sum_q));
@@ -60,6 +65,7 @@ struct Kl {
     const T at_top = pick(rest.is_slight_in_p, s.peak.slopes[0], scale.scaled(found.mean));
     const T least = fused(found.spread, T(1 / kWidestSpread), 1 + found.kl) * T(kLeastTopSlope);
     const auto has_slopes = any(found.is_same, rest.sum_p == 0, magnitude(at_top) >= least);
+    // A CPU may drop weights that are too small to show beside the largest slope.
     const T in_q = pick(rest.is_slight_in_p, magnitude(s.peak.slopes[1]), found.kl);
     const T largest_u = found.spread + found.kl + T(kDeepestGap) - scale.scaled(s.depth_in_p);
     s.peak.harmless = smaller(smaller(magnitude(at_top), in_q) * c.inverse / largest_u, T(1)) *
@@ -68,6 +74,7 @@ struct Kl {
     const T part = c.of_p * rest.sum_p * pick(rest.is_near, magnitude(scale.scaled(rest.u)), T(1));
     const auto is_distinct = any(found.is_narrow, !rest.is_slight_in_p,
                                  part <= magnitude(s.peak.slopes[1]) * T(kMostCancellation));
+    // A row that fails any of these tests is done again in float64, unless its KL is infinite.
     const auto meets_bounds =
         all(found.has_kl, has_slopes, is_distinct, found.kl < T(kShareOfOverflow * job.limit));
     const T kind =
@@ -86,7 +93,7 @@ struct Kl {
     // A term with a huge D would overflow on the scale of the weights, so it has a sum of its own.
     constexpr double kHugeLogRatio = 1e60;
     const Numbers<T, 3> s = sums<kOfBoth, 3>(team, [=](Inputs<T> in) PN_INLINED {
-      const T p = scale.shrunk(in.p), q = scale.shrunk(in.q);
+      const T p = scale.prescaled(in.p), q = scale.prescaled(in.q);
       const auto at = c.at(scale, p, q);
       const auto is_huge = magnitude(at.d) > T(kHugeLogRatio);
       const T far = fused(-at.weight.root * zero_where(is_huge, at.d), at.weight.root, at.q - at.p);
@@ -120,7 +127,7 @@ struct Kl {
                                       T q) {
     const Scale<T>& scale = flushing.scale;
     const Comparison<T>& c = s.comparison;
-    const auto at = c.at(scale, scale.shrunk(p), scale.shrunk(q));
+    const auto at = c.at(scale, scale.prescaled(p), scale.prescaled(q));
     const T of_p = at.p * c.inverse, of_q = at.q * c.inverse;
     const T toward_p = scale.scaled(times_probability(c, at.weight, s.mean - at.u, flushing.undo));
     return {of_p,

@@ -47,7 +47,7 @@ struct LogProb {
     const Scale<T> scale(job);
     const T limit = s.lone_top_limit(scale);
     const Numbers<T, 3> g = sums_over_labels<3>(team, [&](Inputs<T> in) PN_INLINED {
-      return split_at_top(scale.shrunk(in.p) > limit, in.g);
+      return split_at_top(scale.prescaled(in.p) > limit, in.g);
     });
     const T at_entropy = job.with_entropy ? team.read(kG, job.labels.length) : T(0);
     return {g[0], g[1], at_entropy, g[2] + magnitude(at_entropy)};
@@ -59,14 +59,14 @@ struct LogProb {
   static PN_FUNCTION auto gradients(Team& team, const Softmax<T>& s) {
     const Incoming<T> g = incoming(team, s);
     const Scale<T> scale(team.job);
-    const T own = scale.early(g.at_top), others = scale.early(g.elsewhere),
-            at_entropy = scale.early(g.at_entropy);
+    const T own = scale.divide_incoming(g.at_top), others = scale.divide_incoming(g.elsewhere),
+            at_entropy = scale.divide_incoming(g.at_entropy);
     const T at_second =
         fused(at_entropy, s.mean - scale.scaled(s.gap_of_second(scale)), -(own + others));
     const T at_top =
         s.slope_at_top(own, others) + s.shrinking(at_entropy * s.moment) * s.probability_of_top();
     const TopOverride<T> unless_top({s.kind, g.size == 0}, s.lone_top_limit(scale),
-                                    scale.late(at_top));
+                                    scale.divide_slope(at_top));
     // Where the top is tied, the entropy's whole gradient is as small as the moment.
     const T largest = pick(at_entropy == 0, T(1), smaller(magnitude(s.moment), T(1)));
     const OtherClasses<T> rest(s, scale, magnitude(at_second) + magnitude(at_entropy),
@@ -77,11 +77,12 @@ struct LogProb {
     };
     team.template map<kOfP, 1>([=](Inputs<T> in) PN_INLINED {
       const T slope = dense(rest.template weight<Precision::kMiddle>(in.p));
-      return Numbers<T, 1>{unless_top(scale.shrunk(in.p), scale.late(slope))};
+      return Numbers<T, 1>{unless_top(scale.prescaled(in.p), scale.divide_slope(slope))};
     });
     team.correct_at_labels([&](Inputs<T> in) PN_INLINED {
       const T slope = dense(rest.template weight<Precision::kFull>(in.p));
-      return unless_top(scale.shrunk(in.p), scale.late(scale.early(in.g) + slope));
+      return unless_top(scale.prescaled(in.p),
+                        scale.divide_slope(scale.divide_incoming(in.g) + slope));
     });
     return suits_float(g.size);
   }

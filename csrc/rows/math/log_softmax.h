@@ -32,7 +32,7 @@ struct LogSoftmax {
     const Scale<T> scale(team.job);
     const T limit = s.lone_top_limit(scale);
     return sums<kOfP | 1 << kG, 3>(team, [=](Inputs<T> in) PN_INLINED {
-      return split_at_top(scale.shrunk(in.p) > limit, in.g);
+      return split_at_top(scale.prescaled(in.p) > limit, in.g);
     });
   }
 
@@ -42,15 +42,15 @@ struct LogSoftmax {
     const Numbers<T, 3> g = incoming(team, s);
     if (is_only_summarising(team)) return suits_float(g[2]);
     const Scale<T> scale(team.job);
-    const T own = scale.early(g[0]), others = scale.early(g[1]);
+    const T own = scale.divide_incoming(g[0]), others = scale.divide_incoming(g[1]);
     const TopOverride<T> unless_top({s.kind, g[2] == 0}, s.lone_top_limit(scale),
-                                    scale.late(s.slope_at_top(own, others)));
+                                    scale.divide_slope(s.slope_at_top(own, others)));
     const OtherClasses<T> rest(s, scale, magnitude(own + others));
     const T total = rest.folded(own + others);
     team.template map<kOfP | 1 << kG, 1>([=](Inputs<T> in) PN_INLINED {
       const Weight<T> w = rest.template weight<Precision::kMiddle>(in.p);
-      const T slope = scale.early(in.g) - rest.times(w, total);
-      return Numbers<T, 1>{unless_top(scale.shrunk(in.p), scale.late(slope))};
+      const T slope = scale.divide_incoming(in.g) - rest.times(w, total);
+      return Numbers<T, 1>{unless_top(scale.prescaled(in.p), scale.divide_slope(slope))};
     });
     return suits_float(g[2]);
   }

@@ -4,6 +4,9 @@
 // reductions, which are numbered. In round r, those before r are known, and reduction r summarises
 // this rank's slice. The caller then gathers these parts, and the next round merges them in the
 // ranks' order. Whatever is computed after a reduction that is not yet known is thrown away.
+//
+// An everyday row takes one round. JS takes two, and three for rows that hardly overlap. A row that
+// needs float64 takes up to three more. The backward pass is local, but for one sum in log_softmax.
 #pragma once
 
 #include "rows/job.h"

@@ -11,30 +11,31 @@ namespace pn {
 namespace {
 
 // It summarises the classes other than the top one.
-template <class T, Precision kPrecision>
+// With kHasRoughTiles, only its merges have kPrecision.
+template <class T, Precision kPrecision, bool kHasRoughTiles = false>
 struct WeightSummariser {
   struct Summary {
     T top, sum, error;  // `error` is what `sum` has lost to rounding, from Precision::kFull on
     T moment;           // the sum of weight times gap, with Precision::kMiddle or in double
   };
-  static constexpr int kLongestTile = kPrecision >= Precision::kFull ? 16 : 32;
+  static constexpr int kLongestTile = kPrecision >= Precision::kFull && !kHasRoughTiles ? 16 : 32;
   static constexpr ElementOf<T> kOne = kWeightOfTop<T>;
   static constexpr bool kHasMoment =
       kPrecision == (kIsSingle<T> ? Precision::kMiddle : Precision::kFull);
 
   Scale<T> scale;
 
-  static PN_FUNCTION Held<T> no_class() { return {-infinity<T>(), 0}; }
+  static PN_FUNCTION TopClass<T> no_class() { return {-infinity<T>(), 0}; }
   PN_FUNCTION Summary empty() const { return {kLowest<T>, 0, 0, 0}; }
-  PN_FUNCTION Summary of_one(Held<T> one) const {
+  PN_FUNCTION Summary of_one(TopClass<T> one) const {
     return {highest(one.p, T(kLowest<T>)), zero_where(one.p == -infinity<T>(), T(kOne)), 0, 0};
   }
 
   template <class Tile>
-  PN_FUNCTION Summary of(const Tile& tile, Held<T>& held) const {
+  PN_FUNCTION Summary of(const Tile& tile, TopClass<T>& held) const {
     T logits[Tile::kCapacity], top = kLowest<T>;
     tile.each([&](int i) PN_INLINED {
-      logits[i] = held.exchange({scale.shrunk(tile[i].p), 0}).p, top = highest(logits[i], top);
+      logits[i] = held.exchange({scale.prescaled(tile[i].p), 0}).p, top = highest(logits[i], top);
     });
     return about(top, tile, logits);
   }
@@ -43,7 +44,8 @@ struct WeightSummariser {
     // A tile has too few classes for those far below its top to matter. So the error that grows
     // with the gap is harmless there, unless a GPU's rough exponential adds to it.
     constexpr Precision kInTile =
-        kIsCpuFloat<T> && kPrecision == Precision::kFull ? Precision::kMiddle : kPrecision;
+        kHasRoughTiles || (kIsCpuFloat<T> && kPrecision == Precision::kFull) ? Precision::kMiddle
+                                                                             : kPrecision;
     // The top's own weight is added last, so that it rounds fewer of the small ones.
     constexpr bool kIsExact = kPrecision == Precision::kFinest;
     Summary s = {top, kIsExact ? 0 : -kOne, 0, 0};
@@ -86,7 +88,7 @@ struct Softmax {
   // The other classes are weighed about the second highest logit, and then shrunk to the top's
   // scale. `sum` and `moment` are `rest` and `mean` before that.
   T second, sum, moment;
-  Shrinking<T> shrinking;
+  SplitWeight<T> shrinking;
 
   template <Precision kInFloat, class Team>
   static PN_FUNCTION Softmax of(Team& team) {
@@ -102,7 +104,7 @@ struct Softmax {
     constexpr ElementOf<T> kUnit = 1 / kWeightOfTop<T>;
     Softmax s;
     s.top = top, s.second = others.top, s.sum = (others.sum + others.error) * kUnit;
-    s.shrinking = scale.template shrinking<kPrecision>(s.second, top);
+    s.shrinking = scale.template split_weight<kPrecision>(s.second, top);
     const T rest = s.shrinking(s.sum), of_top = 1 / (1 + rest);
     s.inverse = of_top * kUnit;
     s.moment = scale.scaled(fused(s.sum, s.gap_of_second(scale), others.moment * kUnit)) * of_top;
@@ -118,19 +120,19 @@ struct Softmax {
   PN_FUNCTION void adopt(const FromFloat<T>& factors) {
     top = top * factors.of_logits, second = second * factors.of_logits;
     inverse = inverse * factors.of_inverses;
-    shrinking = factors.shrinking(shrinking, second, top);
+    shrinking = factors.split_weight(shrinking, second, top);
   }
 
   PN_FUNCTION T gap_of_second(const Scale<T>& scale) const {
-    return scale.within_reach(scale.boosted(second - top));
+    return scale.within_reach(scale.rescaled(second - top));
   }
   PN_FUNCTION T log_probability(const Scale<T>& scale, T logit) const {
-    return scale.scaled(scale.boosted(scale.shrunk(logit) - top)) - log_sum;
+    return scale.scaled(scale.rescaled(scale.prescaled(logit) - top)) - log_sum;
   }
   // The mean is negative, so nothing cancels.
   PN_FUNCTION T entropy() const { return log_sum - mean; }
 
-  // In a gradient, a class above this shrunk logit is the lone top one, and has a formula of its
+  // In a gradient, a class above this prescaled logit is the lone top one, and has a formula of its
   // own. A near tie has no such class.
   PN_FUNCTION T lone_top_limit(const Scale<T>& scale) const {
     const auto leads = scale.scaled(gap_of_second(scale)) < T(-kLeadOfLoneTop);
@@ -144,7 +146,7 @@ struct Softmax {
 
   // For second derivatives: the probability of any class, and the entropy's slope there over that.
   PN_FUNCTION Pair<T> at(const Scale<T>& scale, T logit) const {
-    const Weight<T> w = scale.template weigh<Precision::kFull>(scale.shrunk(logit), top);
+    const Weight<T> w = scale.template weigh<Precision::kFull>(scale.prescaled(logit), top);
     return {w.value * inverse, mean - scale.scaled(w.gap)};
   }
 };
@@ -164,7 +166,7 @@ class OtherClasses {
 
   template <Precision kPrecision>
   PN_FUNCTION Weight<T> weight(T logit) const {
-    return flushing_.scale.template weigh<kPrecision>(flushing_.scale.shrunk(logit), second_);
+    return flushing_.scale.template weigh<kPrecision>(flushing_.scale.prescaled(logit), second_);
   }
   PN_FUNCTION T folded(T x) const {
     if constexpr (!kIsCpuFloat<T>) return x;
@@ -179,7 +181,7 @@ class OtherClasses {
 
  private:
   T second_, inverse_;
-  Shrinking<T> shrinking_;
+  SplitWeight<T> shrinking_;
   Flushing<T> flushing_;
 };
 

@@ -3,6 +3,7 @@
 //
 //   Number                     float or double, or a Vector of them. A number that belongs to a row
 //                              is the same for the whole team, or has a lane for each row.
+//   kReadsHalves, kHasLongRows whether the logits are of a half type, and whether rows may be long
 //   reduce<kReads>(summariser) the summary of the classes at hand. A summariser has `of(tile)` for
 //                              a few classes in registers, `merge(a, b)` and `empty()`.
 //   is_split(), reductions     whether other ranks hold classes too, and a counter: ranks.h
@@ -147,8 +148,8 @@ class TopOverride {
   PN_FUNCTION TopOverride(GradientOverride<T> of_row, T limit, T at_top)
       : limit_(pick(of_row.applies, not_a_number<T>(), limit)), instead_(of_row(at_top)) {}
 
-  PN_FUNCTION T operator()(T shrunk_logit, T gradient) const {
-    return pick(shrunk_logit <= limit_, gradient, instead_);
+  PN_FUNCTION T operator()(T prescaled_logit, T gradient) const {
+    return pick(prescaled_logit <= limit_, gradient, instead_);
   }
 
  private:

@@ -10,16 +10,16 @@
 namespace pn {
 namespace {
 
-// One class: its shrunk logit, and beside that its q or its soft label.
+// One class: its prescaled logit, and its q or its soft label.
 template <class T>
-struct Held {
-  T p, beside;
+struct TopClass {
+  T p, paired_value;
 
   // Keeps the higher of this class and `next`, and returns the other. A NaN is never kept.
-  PN_FUNCTION Held exchange(Held next) {
+  PN_FUNCTION TopClass exchange(TopClass next) {
     const auto leads = next.p > p;
-    const Held lower = {smaller(p, next.p), pick(leads, beside, next.beside)};
-    *this = {highest(next.p, p), pick(leads, next.beside, beside)};
+    const TopClass lower = {smaller(p, next.p), pick(leads, paired_value, next.paired_value)};
+    *this = {highest(next.p, p), pick(leads, next.paired_value, paired_value)};
     return lower;
   }
 };
@@ -27,7 +27,7 @@ struct Held {
 template <class T, class OfRest>
 struct TopApart {
   struct Summary {
-    Held<T> top;
+    TopClass<T> top;
     typename OfRest::Summary rest;
   };
 
@@ -48,7 +48,7 @@ struct TopApart {
 // Each member of a team holds its top class from one tile to the next.
 template <class T, class OfRest, class Fold>
 PN_FUNCTION auto summary_of_tiles(const TopApart<T, OfRest>& summariser, Fold fold) {
-  Held<T> top = OfRest::no_class();
+  TopClass<T> top = OfRest::no_class();
   const OfRest& of_rest = summariser.of_rest;
   const auto rest =
       fold(of_rest, [&](const auto& tile) PN_INLINED { return of_rest.of(tile, top); });
@@ -59,7 +59,7 @@ PN_FUNCTION auto summary_of_tiles(const TopApart<T, OfRest>& summariser, Fold fo
 template <class T>
 struct LeaderFinder {
   struct Summary {
-    Held<T> top;
+    TopClass<T> top;
     T member;
   };
   PN_FUNCTION Summary merge(Summary a, const Summary& b) const {
@@ -79,10 +79,10 @@ PN_FUNCTION auto summary_of_members(const TopApart<T, OfRest>& summariser, const
   const auto rest = members.merged(of_rest, [&](int member) PN_INLINED {
     auto s = own(member);
     const auto leads = members.number(member) == leader.member;
-    const Held<T> none = OfRest::no_class();
-    merge_into(
-        of_rest, s.rest,
-        of_rest.of_one({pick(leads, none.p, s.top.p), pick(leads, none.beside, s.top.beside)}));
+    const TopClass<T> none = OfRest::no_class();
+    merge_into(of_rest, s.rest,
+               of_rest.of_one({pick(leads, none.p, s.top.p),
+                               pick(leads, none.paired_value, s.top.paired_value)}));
     return s.rest;
   });
   return typename TopApart<T, OfRest>::Summary{leader.top, rest};

@@ -86,7 +86,7 @@ struct Weight {
 
 // The weight of a logit that may lie very far below the top, as two factors that do not underflow.
 template <class T>
-struct Shrinking {
+struct SplitWeight {
   T value, unit;  // `unit` is a power of two, and is 1 unless the weight is tiny
 
   PN_FUNCTION T operator()(T x) const { return x * value * unit; }
@@ -132,10 +132,10 @@ class Scale {
     return scale;
   }
 
-  // The three steps from logits to the exponent: shrunk(a) - shrunk(b), boosted, scaled.
-  PN_FUNCTION T shrunk(T logit) const { return kIsSingle<T> ? logit : logit * t_.shrink; }
-  PN_FUNCTION T boosted(T difference) const {
-    return kIsSingle<T> ? difference : difference * t_.boost;
+  // The three steps from logits to the exponent: prescaled(a) - prescaled(b), rescaled, scaled.
+  PN_FUNCTION T prescaled(T logit) const { return kIsSingle<T> ? logit : logit * t_.prescale; }
+  PN_FUNCTION T rescaled(T difference) const {
+    return kIsSingle<T> ? difference : difference * t_.rescale;
   }
   PN_FUNCTION T scaled(T gap) const { return gap * t_.inverse; }
   // scaled(gap) + addend, where the two may cancel.
@@ -145,16 +145,16 @@ class Scale {
                 sum);
   }
   // x / temperature.
-  PN_FUNCTION T divided(T x) const { return boosted(x * (t_.inverse * t_.shrink)); }
-  // A gradient is divided by the temperature in one of these two steps. float32 takes the early
-  // one, on the incoming gradient. In double that could overflow.
-  PN_FUNCTION T early(T g) const { return kIsSingle<T> ? divided(g) : g; }
-  PN_FUNCTION T late(T slope) const { return kIsSingle<T> ? slope : divided(slope); }
+  PN_FUNCTION T divided(T x) const { return rescaled(x * (t_.inverse * t_.prescale)); }
+  // A gradient is divided by the temperature in one of these two steps. float32 divides
+  // the incoming gradient. In double that could overflow.
+  PN_FUNCTION T divide_incoming(T g) const { return kIsSingle<T> ? divided(g) : g; }
+  PN_FUNCTION T divide_slope(T slope) const { return kIsSingle<T> ? slope : divided(slope); }
 
-  // The weight of a shrunk logit that is no higher than `top`. A NaN logit gives a NaN value.
+  // The weight of a prescaled logit that is no higher than `top`. A NaN logit gives a NaN value.
   template <Precision kPrecision>
   PN_FUNCTION Weight<T> weigh(T logit, T top) const {
-    const T difference = logit - top, whole = boosted(difference), gap = larger(floor_, whole);
+    const T difference = logit - top, whole = rescaled(difference), gap = larger(floor_, whole);
     if constexpr (std::is_same_v<T, float> && kPrecision == Precision::kLow) {
       return {rough_exp2(whole * t_.octaves), 0, gap};
     } else if constexpr (std::is_same_v<T, float> && kPrecision == Precision::kMiddle) {
@@ -162,7 +162,7 @@ class Scale {
     } else {
       const T placed = fused(gap, T(t_.octaves), rounder_);
       const T power = from_bits<T>(to_bits(placed) << F::kFractionBits);
-      const T lost = zero_where(whole <= floor_, boosted(exact_sum(logit, -top).lo));
+      const T lost = zero_where(whole <= floor_, rescaled(exact_sum(logit, -top).lo));
       if constexpr (!kIsSingle<T> && kPrecision == Precision::kFinest) {
         // The fraction is exact. All that it lacks, and the root's rounding, correct the square.
         constexpr double kLog2 = 0x1.62e42fefa39efp-1;
@@ -193,14 +193,14 @@ class Scale {
   }
 
   template <Precision kPrecision = Precision::kFull>
-  PN_FUNCTION Shrinking<T> shrinking(T logit, T top) const {
+  PN_FUNCTION SplitWeight<T> split_weight(T logit, T top) const {
     constexpr ElementOf<T> kUnit = kIsSingle<T> ? 0x1p-100 : 1 / kWeightOfTop<T>;
     static_assert(kLift == 100);
-    const T weight = lifted().template weigh<kPrecision>(logit, top).value;
+    const T weight = with_extra_range().template weigh<kPrecision>(logit, top).value;
     return {pick(weight < 1, weight, weight * kUnit), pick(weight < 1, T(kUnit), T(1))};
   }
-  // The gap, but no lower than where `shrinking` becomes 0.
-  PN_FUNCTION T within_reach(T gap) const { return larger(lifted().floor_, gap); }
+  // The gap, but no lower than where `split_weight` becomes 0.
+  PN_FUNCTION T within_reach(T gap) const { return larger(with_extra_range().floor_, gap); }
 
   // e^scaled(gap) in float, for a gap of either sign. It is at least 1e34 where it would overflow.
   PN_FUNCTION T exponential(T gap) const {
@@ -208,7 +208,7 @@ class Scale {
   }
 
  private:
-  PN_FUNCTION Scale lifted() const { return kIsSingle<T> ? raised(kLift) : *this; }
+  PN_FUNCTION Scale with_extra_range() const { return kIsSingle<T> ? raised(kLift) : *this; }
 
   Temperature<ElementOf<T>> t_;
   T floor_, rounder_;
@@ -247,12 +247,12 @@ struct FromFloat {
   PN_FUNCTION FromFloat(const RowJob& job, Mask is_from_float)
       : scale(job),
         applies(is_from_float),
-        of_logits(pick(applies, T(job.for_double.shrink), T(1))),
+        of_logits(pick(applies, T(job.for_double.prescale), T(1))),
         of_inverses(pick(applies, T(1 / kWeightOfTop<T>), T(1))) {}
 
   // float32's may have underflowed, so it is found again.
-  PN_FUNCTION Shrinking<T> shrinking(Shrinking<T> saved, T logit, T top) const {
-    const Shrinking<T> found = scale.shrinking(logit, top);
+  PN_FUNCTION SplitWeight<T> split_weight(SplitWeight<T> saved, T logit, T top) const {
+    const SplitWeight<T> found = scale.split_weight(logit, top);
     return {pick(applies, found.value, saved.value), pick(applies, found.unit, saved.unit)};
   }
 };

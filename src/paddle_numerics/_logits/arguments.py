@@ -236,7 +236,7 @@ def with_plain_integers(call: RowCall) -> RowCall:
 
 
 def with_a_masked_class(call: RowCall) -> RowCall:
-    """For operands that have no class: with one at -inf, whose soft label is 0."""
+    """Gives operands that have no class one at -inf, whose soft label is 0."""
 
     def filled(x: Tensor, value: float) -> Tensor:
         zeros = widen(x).sum(call.axis, keepdim=True)  # They have the history of x.

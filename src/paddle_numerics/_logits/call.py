@@ -48,7 +48,7 @@ class RowCall(NamedTuple):
 
     @property
     def keeps_axis(self) -> list[bool]:
-        """For each result."""
+        """Tells for each result whether it keeps the class axis."""
         return [self.keepdim, *[False] * self.options.return_entropy, *[True] * bool(self.k)]
 
     @property

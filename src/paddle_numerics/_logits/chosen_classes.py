@@ -123,7 +123,9 @@ def without_excluded(mode: Mode, call: RowCall, mask: Tensor | None = None) -> R
         x = _filled(x, mask, -math.inf)
     else:
         wide = widen(x)
-        masked = paddle.ones_like(wide) * constant(-math.inf, dtype_of(wide), wide)
+        # The CPU predictor may overwrite this with the result. Another call shares it only if it
+        # has the same mask, and then reads only the classes that are still -inf.
+        masked = infinities(wide, paddle.zeros_like(mask), mask)
         x = narrow(paddle.where(mask, masked, wide), dtype_of(x))
     return call._replace(operands=[x], excluded=None)
 

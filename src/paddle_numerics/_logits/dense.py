@@ -6,7 +6,6 @@ from paddle import Tensor
 from .._compat.convert import narrow, widen
 from .._compat.dtypes import dtype_of
 from .._compat.mode import DYNAMIC, Mode
-from .._core.primitives import where
 from .._core.shards import Cuts, Sharding
 from .head import Head
 
@@ -26,7 +25,9 @@ def logits(mode: Mode, head: Head, is_real: Tensor | None) -> Tensor:
     if is_real is not None:
         hidden = widen(head.hidden)
         is_real = _of_own_rows(is_real, hidden) & paddle.ones_like(hidden, "bool")
-        head = head._replace(hidden=narrow(where(is_real, hidden, 0.0), dtype_of(head.hidden)))
+        # The CPU predictor may overwrite the first choice of a `where`, so that is not `hidden`.
+        zeroed = paddle.where(paddle.logical_not(is_real), is_real.astype(hidden.dtype), hidden)
+        head = head._replace(hidden=narrow(zeroed, dtype_of(head.hidden)))
     return head.logits(mode)
 
 

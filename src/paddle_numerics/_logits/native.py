@@ -232,8 +232,8 @@ class InTiles:
 
     def gradient(self, tile: RowCall, index: int, incoming: Tensor) -> Tensor:
         """A CPU multiplies a half type in float32, so there the gradient is not rounded."""
-        assert tile.split
         x, tile = tile.operands[0], tile._replace(dtype=dtype_of(incoming))
+        assert tile.split
         step = _Step.UNROUNDED_GRADIENT if is_on_cpu(x) else _Step.GRADIENT
         inputs = [*_inputs(tile, tile.operands, x), *self.known["summaries"], incoming, incoming]
         attributes = _encoded(tile, [index == 0, index == 1]), _encoded_split(tile.split, step=step)

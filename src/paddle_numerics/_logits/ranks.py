@@ -1,8 +1,8 @@
-"""The ranks that share the classes of a row, and the one collective by which they talk.
+"""The ranks that share the classes of a row, and the one collective that they use.
 
 A collective meets whichever collective the other ranks reach next. Each rank's autograd chooses
-its own order, so that may belong to another call. Every pass that talks therefore starts with a
-roll call, which has the same size in every pass and names the call and the pass.
+its own order, so that may belong to another call. So before a pass exchanges anything, the ranks
+check that they are in the same call. That roll call has one size, and names the call and the pass.
 """
 
 import abc
@@ -161,7 +161,7 @@ class AlongMesh(Ranks):
 
 
 class Alone(Ranks):
-    """For rows that come a tile at a time, and that no other rank shares."""
+    """Stands for the ranks where rows come a tile at a time, and no other rank shares them."""
 
     count, own, place, key = 1, 0, None, None
 

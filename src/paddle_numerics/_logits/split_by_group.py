@@ -107,10 +107,10 @@ def agree(
 
 
 def _wanted_of(x: Tensor | LinearLogits) -> list[bool]:
-    wanted = (
-        x.snapshot.wanted if isinstance(x, LinearLogits) and x.snapshot else [not x.stop_gradient]
-    )  # type: ignore[union-attr]
-    return [each and paddle.is_grad_enabled() for each in wanted]
+    if not isinstance(x, LinearLogits):
+        return [not x.stop_gradient and paddle.is_grad_enabled()]
+    assert x.snapshot
+    return [each and paddle.is_grad_enabled() for each in x.snapshot.wanted]
 
 
 def _of_head(head: Head) -> dict[str, Any]:
@@ -178,7 +178,7 @@ def _summary_of_integers(call: RowCall) -> Tensor | None:
 
 
 def _refusing_second(operands: Sequence[Tensor]) -> list[Tensor]:
-    """For split classes, whose second derivatives would need exchanges of their own."""
+    """Refuses second derivatives of split classes, which would need exchanges of their own."""
 
     def refuse(gradient: Tensor) -> None:
         if not gradient.is_leaf:

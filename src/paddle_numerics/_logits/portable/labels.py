@@ -45,7 +45,7 @@ class Labels:
 
 
 class AtLabels:
-    """For a tile: the labels' log-probabilities and any entropy, side by side.
+    """Returns a tile's log-probabilities of the labels and any entropy, side by side.
 
     `places` has -1 for a label that is not in the tile, whose value is then of no meaning.
     """

@@ -26,7 +26,7 @@ def _leading_bits(x: Tensor, count: int) -> Tensor:
 
 
 def _exp_and_error(x: Tensor) -> tuple[Tensor, Tensor]:
-    """For x up to 0 with a normal result. Paddle's exp is off by up to 1.6 ULP."""
+    """Takes x up to 0 with a normal result. Paddle's exp is off by up to 1.6 ULP."""
     bits, one = format_of(x).fraction_bits, number(x, 1.0)
     rounder = number(x, 1.5 * 2.0**bits)
     octaves = (x * number(x, 1 / math.log(2)) + rounder) - rounder

@@ -131,13 +131,13 @@ class LogSoftmax(OneSoftmax):
 
 
 class AtOwnLabels(LogSoftmax):
-    """For split classes: the gradient that is due to the labels on this rank."""
+    """Gives split classes the gradient that is due to the labels on this rank."""
 
     SUMMING = None
 
 
 class AtOtherLabels(OneSoftmax):
-    """For split classes: 0, with the gradient that is due to a label on another rank."""
+    """Is 0, and gives split classes the gradient that is due to a label on another rank."""
 
     def _value(self) -> Tensor:
         return paddle.zeros_like(self._rest)

@@ -149,7 +149,7 @@ class SplitInPieces(InPieces):
         )
 
     def next_stages(self) -> Stages:
-        """For the value and the wanted slopes."""
+        """Lists the reductions that the value and the wanted slopes need."""
         slopes = [lambda form, _, i=i: form.slope(i) for i in self._wanted]
         return self._needed_for([lambda form, _: form.value(), *slopes])
 

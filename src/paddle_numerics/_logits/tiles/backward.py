@@ -16,12 +16,12 @@ from ..._compat.devices import is_capturing
 from ..._compat.hooks import is_last_backward
 from ..._core.joint_gradient import Gradients, Inbox
 from ..._core.primitives import is_nonzero, number, where
-from ..snapshot import CHANGED
+from ..snapshot import CHANGED, Fingerprint
 from . import plan as plans
 from .blocks import IGNORED, Block, Task, gradient_of_tile, key_of, rows_of
 from .forward import unit_of_slopes
 from .rows import any_change, at, real_rows
-from .sources import Product, Source
+from .sources import Product, Source, Sums
 
 Work = tuple[Task, Tensor]  # with the incoming gradient, for each row of the call
 
@@ -181,25 +181,8 @@ class _Loop:
                     tile = kept.get(key_of(source, block, classes))
                     if key in needed:
                         tiles[key] = readers[key].tile(block, classes) if tile is None else tile
-                gradients = {}
-                for task, blocks in calls:
-                    own = blocks[number_of_block]
-                    call = task.on_tile(
-                        [tiles[key] for key in _fingerprints(task)], classes.start, own.labels
-                    )
-                    for index in task.wanted:
-                        source = task.sources[index]
-                        key = source.fingerprint
-                        found = gradient_of_tile(
-                            own.block, call._replace(excluded=own.excluded), index, own.incoming
-                        )
-                        found = source.steps.converted(found, sums[key].gradient_dtype)
-                        gradients[key] = gradients[key].add_(found) if key in gradients else found
-                        del found
-                    del call
-                gradients = {
-                    key: sums[key].before_cap(tiles[key], x) for key, x in gradients.items()
-                }
+                of_block = [(task, blocks[number_of_block]) for task, blocks in calls]
+                gradients = _gradients_of_tiles(of_block, tiles, classes.start, sums)
                 del tiles, tile
                 while gradients:
                     key, gradient = gradients.popitem()
@@ -209,7 +192,29 @@ class _Loop:
         return {x.inbox: sums.pop(x.fingerprint).results(self._ranks) for x in sources if x.inbox}
 
 
-def _fingerprints(task: Task) -> list[object]:
+def _gradients_of_tiles(
+    calls: list[tuple[Task, _BlockOfCall]],
+    tiles: dict[Fingerprint, Tensor],
+    first_class: int,
+    sums: dict[Fingerprint, Sums],
+) -> dict[Fingerprint, Tensor]:
+    """Adds up the calls' gradients for each source. Each is freed before the next is made."""
+    totals: dict[Fingerprint, Tensor] = {}
+    for task, own in calls:
+        call = task.on_tile([tiles[key] for key in _fingerprints(task)], first_class, own.labels)
+        call = call._replace(excluded=own.excluded)
+        for index in task.wanted:
+            source = task.sources[index]
+            key = source.fingerprint
+            found = gradient_of_tile(own.block, call, index, own.incoming)
+            found = source.steps.converted(found, sums[key].gradient_dtype)
+            totals[key] = totals[key].add_(found) if key in totals else found
+            del found
+        del call
+    return {key: sums[key].before_cap(tiles[key], x) for key, x in totals.items()}
+
+
+def _fingerprints(task: Task) -> list[Fingerprint]:
     return [each.fingerprint for each in task.sources]
 
 

@@ -2,6 +2,7 @@
 
 import enum
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import paddle
@@ -43,9 +44,9 @@ class _Words(NamedTuple):
     cap: float
 
     @staticmethod
-    def of(step: _Step, tile: Tensor, dtype: str = "float32") -> "_Words":
+    def of(step: _Step, shape: Sequence[int], dtype: str = "float32") -> "_Words":
         """Describes a step on a whole contiguous matrix, whose other tensors have its shape."""
-        rows, columns = tile.shape
+        rows, columns = shape
         return _Words(
             step, rows, columns, FLOATS.index(dtype), 0, columns, 1, 0, columns, columns, 0, 0, 1.0
         )
@@ -70,13 +71,14 @@ class Kernels(Steps):
     scratch_bytes = 0
 
     def _copied(self, matrix: Matrix, dtype: str, columns: range) -> Tensor:
-        first_row = matrix.rows.start if matrix.index is None else 0
-        words = _Words(
-            *(_Step.COPY, len(matrix.rows), len(columns), FLOATS.index(dtype)),
-            first_row * matrix.row_stride + columns.start * matrix.column_stride,
-            *(matrix.row_stride, matrix.column_stride, 0, len(columns), 0, 0, 0, 1.0),
+        first_row = matrix.rows.start if matrix.places is None else 0
+        words = _Words.of(_Step.COPY, (len(matrix.rows), len(columns)), dtype)._replace(
+            from_offset=first_row * matrix.row_stride + columns.start * matrix.column_stride,
+            from_row_stride=matrix.row_stride,
+            from_column_stride=matrix.column_stride,
+            beside_row_stride=0,
         )
-        return _run(words, matrix.memory, None, matrix.index)
+        return _run(words, matrix.memory, None, matrix.places)
 
     def write(self, whole: Tensor, row: int, column: int, part: Tensor) -> None:
         self._put(_Step.COPY, whole, row, column, part)
@@ -89,29 +91,31 @@ class Kernels(Steps):
         assert row + len(part) <= rows
         assert column + part.shape[1] <= length
         if part.size:
-            words = _Words.of(step, part)
+            words = _Words.of(step, part.shape)
             _run(words._replace(to_offset=row * length + column, to_row_stride=length), part, whole)
 
     def capped(self, head: Head, logits: Tensor, bias: Tensor | None) -> Tensor:
         if not _caps_faster(head, logits):
             return super().capped(head, logits, bias)
-        words = _Words.of(_Step.CAP, logits, head.dtype)
+        words = _Words.of(_Step.CAP, logits.shape, head.dtype)
         return _run(words._replace(beside_row_stride=0, cap=head.softcap or 1), logits, None, bias)
 
     def before_cap(self, head: Head, logits: Tensor, gradient: Tensor, dtype: str) -> Tensor:
         if not _caps_faster(head, logits):
             return super().before_cap(head, logits, gradient, dtype)
-        words = _Words.of(_Step.UNCAP, logits, dtype)
+        words = _Words.of(_Step.UNCAP, logits.shape, dtype)
         return _run(words._replace(cap=head.softcap or 1), gradient, None, logits)
 
     def pick(self, found: Tensor, tile: Tensor, labels: Tensor, first_class: int) -> Tensor:
         assert (dtype_of(found), found.shape) == (dtype_of(tile), labels.shape)
-        words = _Words.of(_Step.PICK, tile)._replace(count=labels.shape[1], first_class=first_class)
+        words = _Words.of(_Step.PICK, tile.shape)._replace(
+            count=labels.shape[1], first_class=first_class
+        )
         _run(words, tile, found, labels)
         return found
 
     def keep_highest(self, found: list[Tensor], tile: Tensor, first_class: int) -> list[Tensor]:
-        words = _Words.of(_Step.HIGHEST, tile)
+        words = _Words.of(_Step.HIGHEST, tile.shape)
         _run(words._replace(count=found[0].shape[1], first_class=first_class), tile, *found)
         return found
 

@@ -15,8 +15,8 @@ class Matrix(NamedTuple):
     row_stride: int
     column_stride: int
     columns: int
-    rows: range  # which of them the matrix has, unless there is an index
-    index: Tensor | None = None  # The matrix has these rows. A negative number stands for zeros.
+    rows: range  # which of them the matrix has, unless `places` says so
+    places: Tensor | None = None  # The matrix has these rows. A negative number stands for zeros.
 
     @staticmethod
     def of(x: Tensor) -> "Matrix":
@@ -41,17 +41,17 @@ class Matrix(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether its rows lie end to end, so that a product can read them where they are."""
-        return self.index is None and self.view is self.memory
+        return self.places is None and self.view is self.memory
 
     def block(self, rows: slice) -> "Matrix":
         own = self.rows[rows]
-        is_all = self.index is None or len(own) == len(self.rows)
-        return self._replace(rows=own, index=self.index if is_all else self.index[rows])  # type: ignore[index]
+        is_all = self.places is None or len(own) == len(self.rows)
+        return self._replace(rows=own, places=self.places if is_all else self.places[rows])  # type: ignore[index]
 
     def at(self, index: Tensor | None) -> "Matrix":
         """Chooses among all the rows of the tensor. None chooses them all."""
         if index is None:
             return self
-        if self.index is not None and index.size:
-            index = paddle.where(index < 0, index, self.index.gather(index.clip(min=0)))
-        return self._replace(rows=range(len(index)), index=index)
+        if self.places is not None and index.size:
+            index = paddle.where(index < 0, index, self.places.gather(index.clip(min=0)))
+        return self._replace(rows=range(len(index)), places=index)

@@ -109,10 +109,10 @@ def _source_of(x: Tensor | LinearLogits, dtype: str, steps: Steps) -> tuple[Sour
     if isinstance(x, LinearLogits):
         assert x.snapshot
         node = x.snapshot.node()
-        return Product(x.head, x.snapshot.fingerprint, node and node.inbox, steps), node
+        return Product(x.head, x.snapshot.fingerprint, node.inbox if node else None, steps), node
     x = x if dtype_of(x) in FLOATS else cast(DYNAMIC, x, dtype)
     node = node_of_tensor(x)
-    return Whole(x, node and node.inbox, steps), node
+    return Whole(x, node.inbox if node else None, steps), node
 
 
 def results(call: RowCall, ranks: Ranks | None, form: FormOfRows) -> list[Tensor]:

@@ -47,7 +47,7 @@ class Source(abc.ABC):
 
     @property
     def tile_bytes(self) -> int:
-        """For each logit, while a tile is made."""
+        """Counts the bytes of each logit while a tile is made."""
         return self.kept_bytes
 
     @property
@@ -287,8 +287,8 @@ class SumsOfProduct(Sums):
             if index not in self._whole:
                 self._whole[index] = self._new(index, is_filled=head.classes == head.columns)
             is_by_rows = index == 1 and head.transpose_y
-            place = (classes.start, 0) if is_by_rows else (0, classes.start)
-            steps.write(self._whole[index], *place, term)
+            row, column = (classes.start, 0) if is_by_rows else (0, classes.start)
+            steps.write(self._whole[index], row, column, term)
 
     def _new(self, index: int, *, is_filled: bool) -> Tensor:
         x = self._source.head.tensors[index]

@@ -38,7 +38,7 @@ class Steps:
         return x if dtype_of(x) == dtype else self.part(Matrix.of(x), dtype)
 
     def _copied(self, matrix: Matrix, dtype: str, columns: range) -> Tensor:
-        rows, index = matrix.rows, matrix.index
+        rows, index = matrix.rows, matrix.places
         if index is None:
             assert matrix.view is not None
             part = matrix.view[rows.start : rows.stop, columns.start : columns.stop]
