@@ -58,7 +58,7 @@ test-user-settings: $(call installed,test)
 test-peers: $(call installed,bench)
 	$(call release,pn_simulated_cuda)
 	$(call bin,bench)/python -m pytest -q -m peers tests/training/test_autograd.py \
-		tests/elementwise/test_simulated_cuda.py
+		tests/elementwise/test_simulated_cuda.py tests/distribution/test_like_pytorch.py
 
 test-paddleformers: $(call installed,paddleformers)
 	$(call bin,paddleformers)/python -m tests.programs.paddleformers_models
@@ -85,6 +85,7 @@ bench-language-model: $(call installed,language-model)
 demo: $(call installed,demo)
 	$(call bin,demo)/python examples/quick_start.py
 	$(call bin,demo)/python examples/nmf_digits.py
+	$(call bin,demo)/python examples/negative_binomial_regression.py
 
 lint: WARNINGS = --config-settings=cmake.define.PN_WERROR=ON
 lint: $(call installed,lint)

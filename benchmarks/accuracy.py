@@ -3,7 +3,8 @@
 import argparse
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -22,7 +23,7 @@ from tests.support.arrays import (
     wide,
 )
 
-from . import gradient_accuracy, logit_accuracy, report
+from . import density_accuracy, gradient_accuracy, logit_accuracy, report
 from .libraries import OURS, PEERS, PORTABLE, STOCK, Library
 
 LIBRARIES = (OURS, PORTABLE, *PEERS, STOCK)
@@ -43,10 +44,12 @@ class Errors:
     count: int = 0
     exceeding: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(len(THRESHOLDS)))
 
-    def add(self, result: np.ndarray, truth: np.ndarray, operands: list[np.ndarray]) -> None:
+    def add(
+        self, result: np.ndarray, truth: np.ndarray, operands: list[np.ndarray], least: float = 0
+    ) -> None:
         if not result.size:
             return
-        errors, info = ulp_error(result, truth), finfo(result.dtype.name)
+        errors, info = ulp_error(result, truth, least), finfo(result.dtype.name)
         if errors.max() > self.anywhere:
             self.anywhere = errors.max()
             self.worst_input = tuple(float(x[errors.argmax()]).hex() for x in operands)
@@ -78,7 +81,7 @@ def sample(op: Row, dtype: str, rounds: int) -> dict[str, Errors]:
         truth = op.oracle(*map(wide, operands))
         for library in LIBRARIES:
             if (result := evaluate(library, op.name, operands)) is not None:
-                found[library.name].add(result, truth, operands)
+                found[library.name].add(result, truth, operands, op.least_size)
     return found
 
 
@@ -113,22 +116,19 @@ def exhaust(dtype: str, libraries: tuple[Library, ...]) -> dict[str, Errors]:
 def cell(errors: Errors | None) -> str:
     if errors is None:
         return ""
-    normal, anywhere = (
-        f"{value:.2f}" if value < 100 else f"{value:.0e}" if value < np.inf else "wrong"
-        for value in (errors.on_normal_numbers, errors.anywhere)
-    )
+    normal, anywhere = map(report.ulps, (errors.on_normal_numbers, errors.anywhere))
     return normal if normal == anywhere else f"{normal} ({anywhere})"
 
 
-def sampled_table(results: Results) -> str:
+def sampled_table(results: Results) -> report.Table:
     rows = [
         [f"{name} {dtype}", *(cell(found.get(library.name)) for library in LIBRARIES)]
         for (name, dtype), found in results.items()
     ]
-    return report.table(["largest error, ULP", *(library.name for library in LIBRARIES)], rows)
+    return report.Table(["largest error, ULP", *(library.name for library in LIBRARIES)], rows)
 
 
-def exhaustive_table(results: Results) -> str:
+def exhaustive_table(results: Results) -> report.Table:
     rows = [
         [
             f"all 2^32 pairs of {dtype}"
@@ -136,12 +136,12 @@ def exhaustive_table(results: Results) -> str:
             else f"all 2^32 of {dtype}, x in {FIXED_X}",
             library,
             f"{errors.anywhere:.4f}",
-            f"`{', '.join(errors.worst_input)}`" if errors.worst_input else "correctly rounded",
+            ", ".join(errors.worst_input) or "correctly rounded",
         ]
         for (_, dtype), found in results.items()
         for library, errors in found.items()
     ]
-    return report.table(["xlogy, exhaustively", "library", "largest error, ULP", "at"], rows)
+    return report.Table(["xlogy, exhaustively", "library", "largest error, ULP", "at"], rows)
 
 
 def plot(results: Results) -> None:
@@ -190,42 +190,66 @@ def broken_bounds(results: Results) -> list[str]:
     ]
 
 
+Outcome = tuple[report.Table, list[str]]  # with any broken bounds
+
+
+def _sampled(options: argparse.Namespace) -> Outcome:
+    cases = [(op, dtype) for op in TABLE if op.bounds for dtype in FLOATS]
+    # The oracle of log_beta takes a hundred times as long as the others.
+    found = {
+        (op.name, dtype): sample(op, dtype, options.rounds if op.has_kernel else 1)
+        for op, dtype in tqdm(cases, "sampling")
+    }
+    table = sampled_table(found)
+    if options.write:
+        plot(found), keep_worst_inputs(found)
+        report.publish(
+            "accuracy.md", "elementwise", report.machine(), table.only("float32|xlogy float64")
+        )
+    return table, broken_bounds(found)
+
+
+def _exhaustive(options: argparse.Namespace) -> Outcome:
+    libraries = LIBRARIES if options.exhaust_peers else (OURS,)
+    found = {("xlogy", dtype): exhaust(dtype, libraries) for dtype in (*HALVES, "float32")}
+    if options.write:
+        keep_worst_inputs(found)
+    return exhaustive_table(found), broken_bounds(found)
+
+
+def _published(module: Any, section: str, shown: str) -> Callable[[argparse.Namespace], Outcome]:
+    def run(options: argparse.Namespace) -> Outcome:
+        table, broken = module.sweep()
+        if options.write:
+            module.plot(), report.publish("accuracy.md", section, table.only(shown))
+        return table, broken
+
+    return run
+
+
+SECTIONS: dict[str, Callable[[argparse.Namespace], Outcome]] = {
+    "derivatives": lambda options: gradient_accuracy.sweep(write=options.write),
+    "elementwise": _sampled,
+    "logits": _published(logit_accuracy, "logits", "float32"),
+    "distributions": _published(density_accuracy, "distributions", ""),
+    "exhaustive": _exhaustive,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="few samples, and nothing exhaustive")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--rounds", type=int, default=10, help="of 400,000 inputs or more")
     parser.add_argument("--exhaust-peers", action="store_true", help="takes about an hour more")
-    parser.add_argument("--write", action="store_true", help="update docs, plot and worst inputs")
-    options = parser.parse_args()
-
-    of_gradients, broken_gradients = gradient_accuracy.sweep(write=options.write)
-    of_logits, broken_logits = logit_accuracy.sweep()
-    print(of_gradients, of_logits, sep="\n\n", flush=True)
-    rounds = 1 if options.quick else 20
-    cases = [(op, dtype) for op in TABLE if op.bounds for dtype in FLOATS]
-    sampled = {(op.name, dtype): sample(op, dtype, rounds) for op, dtype in tqdm(cases, "sampling")}
-    print(sampled_table(sampled), flush=True)
-    if options.write:
-        plot(sampled)
-        logit_accuracy.plot()
-    libraries = LIBRARIES if options.exhaust_peers else (OURS,)
-    dtypes = () if options.quick else (*HALVES, "float32")
-    exhausted = {("xlogy", dtype): exhaust(dtype, libraries) for dtype in dtypes}
-
-    count = rounds * TABLE[0].hard("float32", SAMPLES_PER_REGION)[0].size
-    heading = f"{report.machine()} Each row of the first table has {count:,} inputs."
-    text = "\n\n".join(
-        [heading, sampled_table(sampled), exhaustive_table(exhausted), of_gradients, of_logits]
-    )
-    print(exhaustive_table(exhausted))
-    if options.write:
-        report.publish("accuracy.md", text)
-        keep_worst_inputs(sampled, exhausted)
-    if (
-        broken := broken_bounds(sampled)
-        + broken_bounds(exhausted)
-        + broken_gradients
-        + broken_logits
-    ):
+    parser.add_argument("--write", action="store_true", help="update docs, plots and worst inputs")
+    options, broken = parser.parse_args(), []
+    for name in options.only:
+        table, found = SECTIONS[name](options)
+        print(table, end="\n\n", flush=True)
+        broken += found
+        if options.write:
+            report.store("accuracy", name, [table])
+    if broken:
         raise SystemExit("\n".join(["Bounds are broken:", *broken]))
 
 

@@ -14,7 +14,7 @@ _DECLARATIONS = runpy.run_path(str(_ROOT / "src/paddle_numerics/_declarations.py
 OPERAND_COUNTS, EXACT = _DECLARATIONS["OPERAND_COUNTS"], _DECLARATIONS["EXACT"]
 _HEADER = (_ROOT / "csrc/pn_kernels.h").read_text()
 OPERATORS = re.findall(r"X\((\w+), \w+, \d, PN_", _HEADER)
-ROW_OPERATORS = re.findall(r"X\((\w+), \w+, \d\)", _HEADER)
+ROW_OPERATORS = re.findall(r"X\((\w+), \w+, \d, k", _HEADER)
 # The type, name and default of each field of pn_row_options.
 _OPTIONS = re.findall(r"^  (double|int64_t) (\w+) = ([-\d.]+);", _HEADER, re.M)
 SUMMARY_LENGTH, PART_LENGTH, MOST_ROUNDS = (

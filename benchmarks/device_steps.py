@@ -112,6 +112,6 @@ if __name__ == "__main__":
     header = ["", "launches", "waits", "GiB moved", "MiB held"]
     counts = {title: count(case) for title, case in CASES.items()}
     lines = [[title, *(f"{each:.0f}" for each in found)] for title, found in counts.items()]
-    print(text := report.table(header, lines))
+    print(table := report.Table(header, lines))
     if "--write" in sys.argv:
-        report.publish("performance.md", text, "device-steps")
+        report.publish("performance.md", "device-steps", table)

@@ -27,6 +27,9 @@ CASES = [
     ("rel_entr", "float32", 20, 1.75),
     ("rel_entr", "float64", 20, 4),
     ("kl_div", "float32", 20, 1.5),
+    ("softplus", "float32", 20, None),
+    ("binary_cross_entropy_from_logits", "float32", 20, None),
+    ("log_beta", "float32", 20, None),
     ("nextafter", "float32", 20, 0.95),
     ("nextafter", "float64", 20, 0.95),
     ("nextafter", "bfloat16", 20, 2),
@@ -51,6 +54,8 @@ def with_backward(function: Callable[..., Any], operands: list[np.ndarray]) -> C
 def against_peers() -> Iterator[Race]:
     for function, dtype, log2_size, aim in CASES:
         operands = inputs(2**log2_size, dtype)
+        if function == "binary_cross_entropy_from_logits":  # The targets must be at most 1.
+            operands.reverse()
         arity = OPERAND_COUNTS[function]
         calls = {each.name: each.bind(function, operands[:arity]) for each in (OURS, STOCK, *PEERS)}
         calls["paddle.add"] = STOCK.bind("add", operands)

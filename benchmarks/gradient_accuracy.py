@@ -6,9 +6,9 @@ import numpy as np
 from tqdm import tqdm
 
 import paddle_numerics as pn
-from paddle_numerics._declarations import GRADIENT_BOUND, SECOND_DERIVATIVE_BOUND
+from paddle_numerics._declarations import SECOND_DERIVATIVE_BOUND
 from tests.elementwise import worst_inputs
-from tests.elementwise.table import TABLE, Row
+from tests.elementwise.table import ROWS, TABLE, Row
 from tests.support.arrays import array, finfo
 from tests.support.derivatives import gradient_errors, second_order_errors
 from tests.support.modes import dynamic
@@ -18,7 +18,6 @@ from . import report
 SAMPLES_PER_REGION = 5000
 # The portable path's range of incoming gradients, as a power of two.
 MODERATE = 30
-BOUNDS = [GRADIENT_BOUND, SECOND_DERIVATIVE_BOUND] * 2
 COLUMNS = [
     ("native", "first, any incoming"),
     ("native", "second, any incoming"),
@@ -55,7 +54,11 @@ def largest_errors(op: Row, dtype: str, *, write: bool) -> list[float]:
         return [*found, second("portable", [x[moderate] for x in operands], 20)]
 
 
-def sweep(*, write: bool) -> tuple[str, list[str]]:
+def _bounds(op: Row) -> list[float]:
+    return [each for first in op.gradient_bounds for each in (first, SECOND_DERIVATIVE_BOUND)]
+
+
+def sweep(*, write: bool) -> tuple[report.Table, list[str]]:
     """The table, and any broken bounds. With `write`, the tests get the worst inputs."""
     cases = list(itertools.product([op for op in TABLE if op.derivatives], ("float32", "float64")))
     found = {
@@ -67,6 +70,6 @@ def sweep(*, write: bool) -> tuple[str, list[str]]:
     broken = [
         f"derivatives of {name}: {errors}"
         for name, errors in found.items()
-        if np.greater(errors, BOUNDS).any()
+        if np.greater(errors, _bounds(ROWS[name.split()[0]])).any()
     ]
-    return report.table(header, rows), broken
+    return report.Table(header, rows), broken

@@ -25,7 +25,7 @@ from .timing import Ratio
 
 ROWS, FEATURES, CLASSES = 1024, 1024, 151_936
 ROWS_OF_A_CHUNK, MOST_MIB = 256, 128
-DISTILLATION = "KL plus cross entropy"
+CASE, DISTILLATION = "from hidden states", "KL plus cross entropy"
 
 
 class Case(NamedTuple):
@@ -144,7 +144,7 @@ def _row(title: str, case: Case) -> tuple[list[str], str]:
     ratio = Ratio(title, seconds[0] / seconds[:2][-1], at_most=case.aim)
     cells = [title, *(f"{each:.3g}" for each in seconds), *blanks]
     cells += [
-        f"**{ratio.value:.2f}**" if case.aim else "",
+        f"{ratio.value:.2f}" if case.aim else "",
         *(f"{each:.0f}" for each in mib),
         *blanks,
     ]
@@ -161,12 +161,18 @@ def _top_k() -> Ratio:
     return Ratio("the 64 highest classes", seconds[0] / seconds[1], at_most=1.5)
 
 
-def tables() -> Callable[..., list[str]]:
-    found = [_row(*each) for each in tqdm([*CASES.items(), *LARGE.items()], "hidden states")]
-    header = ["", "ours, s", "dense, s", "PyTorch, s", "ours / dense"]
-    header += ["ours, MiB", "dense, MiB", "PyTorch, MiB"]
-    return lambda with_aims: [
-        report.table(
-            header + ["aims"] * with_aims, [cells + [aims] * with_aims for cells, aims in found]
-        )
-    ]
+def _table(cases: dict[str, Case]) -> report.Table:
+    header = [CASE, "ours, s", "dense, s", "PyTorch, s", "ours / dense"]
+    header += ["ours, MiB", "dense, MiB", "PyTorch, MiB", "aims"]
+    found = (_row(*each) for each in tqdm(cases.items(), "hidden states"))
+    return report.Table(header, [[*cells, aims] for cells, aims in found])
+
+
+def tables() -> list[report.Table]:
+    top = _top_k()
+    header = ["topk_from_logits", "time over that for a label", "aim"]
+    return [_table(CASES), report.Table(header, [[top.name, f"{top.value:.2f}", top.verdict()]])]
+
+
+def large_tables() -> list[report.Table]:
+    return [_table(LARGE)]

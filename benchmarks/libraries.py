@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ import scipy.special
 import torch
 
 import paddle_numerics as pn
+from paddle_numerics._declarations import ELEMENTWISE
 from tests.support import arrays
 
 torch.set_num_threads(1)
@@ -68,8 +70,36 @@ def _functions(special: Any, main: Any, wrap: Callable[..., Any] = lambda f: f) 
     return {name: wrap(function) for name, function in found.items()}
 
 
-OURS = Library("ours", _functions(pn, pn), arrays.tensor, arrays.numpy)
-PORTABLE = Library("ours, portable", _functions(pn, pn, on_portable), arrays.tensor, arrays.numpy)
+def _of_binary_logits(functional: Any, log_sigmoid: str) -> dict[str, Any]:
+    return {
+        "softplus": functional.softplus,
+        "log_sigmoid": getattr(functional, log_sigmoid),
+        "binary_cross_entropy_from_logits": functools.partial(
+            functional.binary_cross_entropy_with_logits, reduction="none"
+        ),
+    }
+
+
+_OURS = {name: getattr(pn, name) for name in ELEMENTWISE}
+_MORE_OF_JAX = {
+    "softplus": jax.nn.softplus,
+    "log_sigmoid": jax.nn.log_sigmoid,
+    "log1mexp": lambda x: jax.nn.log1mexp(-x),
+    "log_beta": jax.scipy.special.betaln,
+}
+_MORE_OF_SCIPY = {
+    "softplus": scipy.special.softplus,
+    "log_sigmoid": scipy.special.log_expit,
+    "log_beta": scipy.special.betaln,
+}
+
+OURS = Library("ours", _OURS, arrays.tensor, arrays.numpy)
+PORTABLE = Library(
+    "ours, portable",
+    {name: on_portable(f) for name, f in _OURS.items()},
+    arrays.tensor,
+    arrays.numpy,
+)
 # Paddle has no xlogy. This is what its users write, NaN at (0, 0) and all.
 STOCK = Library(
     "stock Paddle",
@@ -78,11 +108,23 @@ STOCK = Library(
         "nextafter": paddle.nextafter,
         "signbit": paddle.signbit,
         "add": paddle.add,
+        **_of_binary_logits(paddle.nn.functional, "log_sigmoid"),
     },
     arrays.tensor,
     arrays.numpy,
 )
-TORCH = Library("PyTorch", _functions(torch.special, torch), _to_torch, _from_torch)
-JAX = Library("JAX", _functions(jax.scipy.special, jnp, _jitted), jnp.asarray, np.asarray)
-SCIPY = Library("NumPy/SciPy", _functions(scipy.special, np), np.array, np.asarray)
+TORCH = Library(
+    "PyTorch",
+    _functions(torch.special, torch) | _of_binary_logits(torch.nn.functional, "logsigmoid"),
+    _to_torch,
+    _from_torch,
+)
+JAX = Library(
+    "JAX",
+    _functions(jax.scipy.special, jnp, _jitted)
+    | {name: _jitted(f) for name, f in _MORE_OF_JAX.items()},
+    jnp.asarray,
+    np.asarray,
+)
+SCIPY = Library("NumPy/SciPy", _functions(scipy.special, np) | _MORE_OF_SCIPY, np.array, np.asarray)
 PEERS = (TORCH, JAX, SCIPY)

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from paddle_numerics._declarations import RELATIVE_BOUNDS
 from tests.logits import dense_rows
-from tests.logits.losses import PLAIN
+from tests.logits.losses import LOGSUMEXP, PLAIN
 from tests.logits.table import LOGIT_ROWS, hard_pairs, relative_error
 from tests.support.arrays import array, finfo
 
@@ -28,19 +28,22 @@ PLOTTED_CLASSES = VOCABULARY[1]
 OPERATORS = {
     **{name: LOGIT_ROWS[f.__name__] for name, f in OUR_FUNCTIONS.items() if name != WITH_LABEL},
     "cross entropy": PLAIN,
+    "logsumexp": LOGSUMEXP,
 }
 
 
-def _of_peer(m: Any, log_softmax: Callable[..., Any]) -> dict[str, Any]:
-    at_first_class = {"cross entropy": lambda x: -log_softmax(x, -1)[..., 0]}
-    return formulas(m, log_softmax, temperature=1, masked=True) | at_first_class
+def _of_peer(m: Any, special: Any) -> dict[str, Any]:
+    return formulas(m, special.log_softmax, temperature=1, masked=True) | {
+        "cross entropy": lambda x: -special.log_softmax(x, -1)[..., 0],
+        "logsumexp": lambda x: special.logsumexp(x, -1),
+    }
 
 
 CONTESTANTS = [
     (OURS, OPERATORS),
     (PORTABLE, {name: on_portable(op.__call__) for name, op in OPERATORS.items()}),
-    (TORCH, _of_peer(torch, torch.log_softmax)),
-    (JAX, _of_peer(jnp, jax.nn.log_softmax)),
+    (TORCH, _of_peer(torch, torch)),
+    (JAX, _of_peer(jnp, jax.nn)),
 ]
 
 
@@ -55,18 +58,26 @@ def errors_of(
 
     def error(library: Any, function: Callable[..., Any]) -> np.ndarray:
         result = library.to_numpy(function(*map(library.from_numpy, operands)))
-        return relative_error(result.reshape(truth.shape), truth)
+        errors = relative_error(result.reshape(truth.shape), truth)
+        if name != "logsumexp":
+            return errors
+        # It passes through 0, and so is measured by the highest logit if that is larger.
+        with np.errstate(invalid="ignore"):
+            top = abs(operands[0].max(-1)).reshape(truth.shape)
+            return errors * np.fmin(abs(truth) / top, 1).astype("f8")
 
     return truth, {library.name: error(library, each[name]) for library, each in CONTESTANTS}
 
 
-def sweep() -> tuple[str, list[str]]:
+def sweep() -> tuple[report.Table, list[str]]:
     """The table, and any broken bounds."""
     rows, broken = [], []
     for name, dtype in tqdm(list(itertools.product(OPERATORS, ("float32", "float64"))), "logits"):
         worst = dict.fromkeys((library.name for library, _ in CONTESTANTS), 0.0)
         kinds = [(hard_pairs, each) for each in (2, 10, 10, 70, 1000, PLOTTED_CLASSES)]
-        kinds += [(dense_rows.dense_pairs, PLOTTED_CLASSES)] * (name != "cross entropy")
+        kinds += [(dense_rows.dense_pairs, PLOTTED_CLASSES)] * (
+            name not in ("cross entropy", "logsumexp")
+        )
         for seed, (make, classes) in enumerate(kinds):
             operands = [
                 np.stack(each) for each in zip(*make(dtype, classes, seed).values(), strict=True)
@@ -83,7 +94,7 @@ def sweep() -> tuple[str, list[str]]:
         for path, library in (("native", OURS), ("portable", PORTABLE)):
             if worst[library.name] > RELATIVE_BOUNDS[path, dtype]:
                 broken.append(f"{name} {dtype}, {path}: {worst[library.name]}")
-    return report.table(["logits, largest relative error", *worst], rows), broken
+    return report.Table(["logits, largest relative error", *worst], rows), broken
 
 
 def plot() -> None:

@@ -1,5 +1,6 @@
 import os
 import sys
+import zlib
 
 import paddle
 import pytest
@@ -41,6 +42,11 @@ def pytest_addoption(parser):
         "--amp", choices=["O1", "O2", "OD"], help="run inside mixed precision at this level"
     )
     parser.addoption("--cinn", action="store_true", help="run to_static with CINN's front end")
+    parser.addoption(
+        "--each-value",
+        action="store_true",
+        help="for a repeated run: try each value of a parameter on each path, not each combination",
+    )
 
 
 def _is_on_a_gpu(item, case):
@@ -54,6 +60,8 @@ def _is_on_a_gpu(item, case):
 def pytest_configure(config):
     if config.getoption("cinn"):
         cinn_front_end.turn_on()
+    if config.getoption("each_value"):
+        config.pluginmanager.register(_EachValue())
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -76,6 +84,26 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.slow)
         if any(each.items() <= case.items() for each in _RARE_GRAPHS):
             item.add_marker(pytest.mark.exhaustive)
+
+
+class _EachValue:
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config, items):
+        """The cases are taken in a fixed shuffle, so that the values meet in varied ways."""
+        seen, kept = set(), set()
+        for item in sorted(items, key=lambda each: zlib.crc32(each.nodeid.encode())):
+            given = item.callspec.params if hasattr(item, "callspec") else {}
+            test = (item.nodeid.partition("[")[0], given.get("path"))
+            values = {test, *((test, name, _name_of(value)) for name, value in given.items())}
+            if values - seen:
+                kept.add(item)
+            seen |= values
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
+
+
+def _name_of(value):
+    return value if isinstance(value, (str, int, float)) else id(value)
 
 
 @pytest.fixture(autouse=True)

@@ -45,6 +45,16 @@ def script(file, body):
 
 
 @pytest.fixture
+def stub(tmp_path_factory, native):
+    """A compiler that gives the finished adapter at once. The first test uses a real one."""
+    body = f"""
+for word; do [ "$before" = -o ] && output=$word; before=$word; done
+cp {libraries.adapter.loaded.file} "$output"
+"""
+    return script(tmp_path_factory.mktemp("stub") / "c++", body)
+
+
+@pytest.fixture
 def library(tmp_path, native):
     """The adapter, in a warm cache of this test's own."""
     (tmp_path / "cache").mkdir(0o755)
@@ -57,7 +67,7 @@ def test_eight_processes_on_a_cold_cache_build_once(tmp_path):
     assert outcomes == [("native", 0, [])] * 7 + [("native", 1, [])]
 
 
-def test_a_killed_build_is_cleared_away(tmp_path):
+def test_a_killed_build_is_cleared_away(tmp_path, stub):
     cache, started = tmp_path / "cache", tmp_path / "started"
     stalling = script(
         tmp_path / "c++", f'for last; do :; done; echo half > "$last"; touch {started}; sleep 200'
@@ -68,13 +78,13 @@ def test_a_killed_build_is_cleared_away(tmp_path):
     os.killpg(victim.pid, signal.SIGKILL)
     finish(victim, -signal.SIGKILL)
     assert list(cache.glob("*.build-*"))
-    assert use(cache) == ("native", 1, [])
+    assert use(cache, CXX=stub) == ("native", 1, [])
     assert not list(cache.glob("*.build-*"))
 
 
-def test_a_truncated_library_is_rebuilt(library):
+def test_a_truncated_library_is_rebuilt(library, stub):
     library.write_bytes(library.read_bytes()[:9000])
-    assert use(library.parent) == ("native", 1, [])
+    assert use(library.parent, CXX=stub) == ("native", 1, [])
 
 
 def test_a_warm_cache_needs_no_compiler_and_no_writing(library):
@@ -90,7 +100,7 @@ def test_what_another_user_can_write_is_never_loaded(library, level):
     assert "CXX" in warning
 
 
-def test_a_cache_of_another_user_is_not_used(library):
+def test_a_cache_of_another_user_is_not_used(library, stub):
     code = (
         "import os; user = os.geteuid(); stat = os.stat\n"
         + IMPORTS
@@ -103,17 +113,19 @@ type(pn._runtime.cache.folder()).stat = foreign
 """
         + USE
     )
-    path, builds, (warning,) = outcome(run("-c", code, PADDLE_NUMERICS_CACHE=library.parent))
+    path, builds, (warning,) = outcome(
+        run("-c", code, PADDLE_NUMERICS_CACHE=library.parent, CXX=stub)
+    )
     assert (path, builds) == ("native", 1)
     assert f"another user can write to {library.parent}" in warning
 
 
 @pytest.mark.parametrize("home", ["/proc/self", "/dev/null/home"], ids=["read-only", "missing"])
-def test_an_unusable_home_folder(home):
+def test_an_unusable_home_folder(home, stub):
     # Set after the import, as Paddle itself cannot be imported without a home folder.
     code = f"import os; os.environ['HOME'] = {home!r}\n{USE}"
     path, builds, (warning,) = outcome(
-        run_code(code, PADDLE_NUMERICS_CACHE=None, XDG_CACHE_HOME=None)
+        run_code(code, PADDLE_NUMERICS_CACHE=None, XDG_CACHE_HOME=None, CXX=stub)
     )
     assert (path, builds) == ("native", 1)
     assert home in warning
@@ -143,9 +155,13 @@ def test_a_compiler_that_fails(tmp_path):
     assert "failed with status 1" in warning
 
 
-def test_another_paddle_gets_a_build_of_its_own(library):
+def test_another_paddle_gets_a_build_of_its_own(library, stub):
     code = "paddle.version.commit = 'another'\n" + USE
-    assert outcome(run_code(code, PADDLE_NUMERICS_CACHE=library.parent)) == ("native", 1, [])
+    assert outcome(run_code(code, PADDLE_NUMERICS_CACHE=library.parent, CXX=stub)) == (
+        "native",
+        1,
+        [],
+    )
     assert len(list(library.parent.glob("*.so"))) == 2
 
 

@@ -20,6 +20,7 @@ def test_every_function_is_declared_and_has_an_oracle():
     assert {*ELEMENTWISE, *ALL_OF_LOGITS} == {name.rstrip("_") for name in pn.__all__} - {
         "LinearLogits",
         "backend",
+        "distribution",
         "install",
         "uninstall",
     }

@@ -15,7 +15,7 @@ PYTHON_FLOORS = [
     {"_runtime"},
     {"_core"},
     {"_elementwise", "_logits"},
-    {"_install", "_check"},
+    {"_install", "_check", "distribution"},
     {"__init__", "__main__"},
 ]
 CXX_FLOORS = [

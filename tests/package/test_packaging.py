@@ -81,7 +81,8 @@ def test_a_cuda_build_of_a_listed_paddle_needs_no_compiler(tmp_path):
     pip_install(the("*manylinux*.whl"), tmp_path)
     code = """
 import paddle
-paddle.is_compiled_with_cuda = lambda: True
+paddle.base.core.is_compiled_with_cuda = lambda: True
+assert paddle.is_compiled_with_cuda()
 from paddle_numerics._runtime import libraries
 print(libraries.adapter.obstacle(), libraries.adapter.loaded.file.name)
 """
@@ -121,14 +122,30 @@ def test_the_wheels_cuda_library_stands_alone_and_has_the_chips_that_it_lists(tm
             launch(0)
 
 
+# The kernels take minutes to compile, and `make wheel` has done that. For their files this nvcc
+# only checks the options and finds the headers. It compiles the rest, and links, as usual.
+REUSING_NVCC = """#!/bin/bash
+source=${{@: -3:1}} output=${{@: -1}}
+case $source in */elementwise/*.cu|*/rows/*.cu)
+  {nvcc} "${{@:1:$#-4}}" -M "$source" >/dev/null || exit
+  exec cp {objects}/"${{source#*/_kernels/}}".o "$output"
+esac
+exec {nvcc} "$@"
+"""
+
+
 def test_a_source_install_builds_its_cuda_library(tmp_path, native):
     machine = Machine(tmp_path)
-    machine.settings["nvcc"] = "real"
+    with zipfile.ZipFile(the("*manylinux*.whl")) as wheel:
+        chips = json.loads(wheel.read("paddle_numerics/_kernels/cuda.json"))["chips"]
+    objects = ROOT / "build/wheel" / "_".join(["sm", *map(str, sorted(chips))])
+    (wrapper := tmp_path / "bin/nvcc").write_text(REUSING_NVCC.format(nvcc=nvcc(), objects=objects))
+    wrapper.chmod(0o755)
     code = """
 from paddle_numerics._runtime import cuda_library
 print(cuda_library.library.obstacle(), bool(cuda_library.library.loaded.handle.pn_cuda_run))
 """
-    assert machine.use(code, PATH=f"{nvcc().parent}:{os.environ['PATH']}")[0] == ["None", "True"]
+    assert machine.use(code)[0] == ["None", "True"]
 
 
 def test_an_unlisted_paddle_gets_no_prebuilt_adapter(tmp_path):

@@ -405,3 +405,18 @@ def test_a_learned_temperature(path):
     )
     slope = (formula(student, T + 1e-6) - formula(student, T - 1e-6)).mean() / 2e-6
     assert temperature.grad.item() == pytest.approx(slope, 1e-3)
+
+
+def test_rare_positive_labels(path):
+    teacher, logits = models()
+    target = (teacher.astype("f4") / 4).clip(0, 1)
+
+    def formula(x):
+        return (3 * target * np.logaddexp(0, -x) + (1 - target) * np.logaddexp(0, x)).sum(-1)
+
+    check(
+        lambda x, pad, real: recipes.weighted_binary(x, pad(target), 3.0, real),
+        formula,
+        logits,
+        takes_linear_logits=False,
+    )

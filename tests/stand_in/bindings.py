@@ -131,7 +131,7 @@ def _replace_devices(core):
     core.init_devices, core.get_device_properties = init_with_kernels, properties
     core.is_compiled_with_cuda, core.is_compiled_with_rocm = lambda: True, lambda: MACHINE["rocm"]
     core.get_cuda_device_count = lambda: len(MACHINE["gpus"])
-    core.get_cuda_current_device_id = lambda: 0
+    core.get_cuda_current_device_id, core.gpu_memory_available = lambda: 0, lambda: 1 << 36
     core.get_all_custom_device_type = core.get_available_custom_device = lambda: []
     core.get_available_device = lambda: [f"gpu:{i}" for i in range(len(MACHINE["gpus"]))]
     core.default_cuda_generator = lambda _: core.default_cpu_generator()
