@@ -238,11 +238,12 @@ def trace_and_leak(*arguments, **options):
 def compare(name, seed):
     function, plain, arity = variant(name, random.Random(seed).choice)
     backend._any_block_entered = False
+    into_domain = next((op.into_domain for op in TABLE if op.name == name), lambda *each: each)
 
     def formula(*operands):
         # As one operator does, this keeps its operand. And it ends in a subtraction, which unlike
         # some stock operators does not crash where the result gets no gradient.
-        zero = (operands[0] * paddle.zeros([], "float64")).sum()
+        zero = (into_domain(*operands)[0] * paddle.zeros([], "float64")).sum()
         return on_matrices(plain)(*operands) - zero
 
     traces, leaks = zip(
