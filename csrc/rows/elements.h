@@ -53,9 +53,22 @@ template <class Number>
 struct Row {
   const RowJob& job;
   int64_t row;
+  // The first of the rows that lie side by side with this one. Where it is known, a tensor that is
+  // not broadcast needs no division.
+  bool knows_neighbours = false;
+  int64_t first_neighbour = 0;
 
+  static PN_FUNCTION Row among_neighbours(const RowJob& job, int64_t row) {
+    return {job, row, true, job.neighbours == 1 ? row : row - row % job.neighbours};
+  }
+
+  PN_FUNCTION int64_t start(const RowLayout& tensor) const {
+    if (knows_neighbours && tensor.rows.count == job.rows)
+      return first_neighbour * tensor.length + (row - first_neighbour);
+    return tensor.start_of(row);
+  }
   PN_FUNCTION int64_t offset(const RowLayout& tensor, int64_t index) const {
-    return tensor.start_of(row) + index * tensor.stride;
+    return start(tensor) + index * tensor.stride;
   }
   PN_FUNCTION Number read(int input, int64_t index) const {
     return element_of<Number>(job.inputs[input], offset(job.inputs[input], index));

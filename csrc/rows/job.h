@@ -37,6 +37,19 @@ struct Temperature {
   Number floor;                   // the difference at which a weight becomes 0
 };
 
+// The options that are numbers, rounded once by the host. Many GPUs are slow to convert a double.
+template <class Number>
+struct Shares {
+  Number smoothing, of_labels;  // label_smoothing, and 1 less that
+  Number z_loss;
+  Number of_p, of_q;  // JS's weight, and 1 less that
+
+  static Shares of(const pn_row_options& options) {
+    return {Number(options.label_smoothing), Number(1 - options.label_smoothing),
+            Number(options.z_loss), Number(options.weight), Number(1 - options.weight)};
+  }
+};
+
 struct RowJob {
   int op, order;
   int64_t rows, classes;
@@ -49,9 +62,20 @@ struct RowJob {
   double limit;  // from which a result rounds to infinity
   Temperature<float> for_float;
   Temperature<double> for_double;
+  Shares<float> float_shares;
+  Shares<double> double_shares;
   RowLayout inputs[kRowInputs], labels, row_mask, outputs[PN_MAX_CALLS];
   double* summaries;
   pn_split split;  // whose classes are set for whole rows too
+
+  template <class T>
+  PN_FUNCTION const auto& shares() const {
+    if constexpr (kIsSingle<T>) {
+      return float_shares;
+    } else {
+      return double_shares;
+    }
+  }
 };
 
 namespace {
@@ -124,6 +148,7 @@ inline void set_options(const pn_rows_call& call, RowJob& job) {
     job.tries_float &= factor == 0 || factor >= kLeastFactorInFloat;
   job.for_float = temperature_for_float(is_moderate ? t : 1);
   job.for_double = temperature_for_double(t);
+  job.float_shares = Shares<float>::of(options), job.double_shares = Shares<double>::of(options);
 }
 
 // Returns null, or what is wrong with the call.

@@ -24,7 +24,7 @@ CLASSES, TEMPERATURE = 8, 0.5
 CROSSING = {
     "entropy_from_logits": {"a tie at the top"},
     "kl_from_logits": {"q is far below at an improbable class", "the same below a top"},
-    "js_from_logits": {"q is far below at an improbable class", "other tops, far from 0"},
+    "js_from_logits": {"only a rare class differs", "other tops, far from 0"},
 }
 
 
@@ -53,6 +53,12 @@ def sweeps(dtype, _):
     for depth in 20, 60, 120, 140, 1e3, 1e6:
         add("q is far below at an improbable class", {1: -12}, {1: -12 - depth}, 1e-2)
         add("the same below a top", {0: 30, 1: -3}, {0: 30, 1: -3 - depth})
+    for lead in 0, 12:
+        for noise in 1e-6, 1e-4, 1e-3, 2e-3, 4e-3, 1e-2:
+            add("JS finds c from the mean or from the sums", {0: lead}, {0: lead}, noise)
+    for depth in 8, 14, 20, 28:
+        for change in -1e4, -3, 1:
+            add("only a rare class differs", {1: -depth}, {1: change - depth}, 0)
     return pairs
 
 
@@ -105,6 +111,19 @@ def test_every_lead_of_one_operand(op, way, size, native):
     op.check(way(op, operands, g), operands, g, "native", temperature=TEMPERATURE)
 
 
+@pytest.mark.parametrize(
+    "way", [on_the_cpu, pytest.param(on_simulated_cuda, marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("classes", [CLASSES, 70])
+def test_one_large_incoming_gradient_does_not_swamp_the_others(way, classes, native):
+    """It arrives at the top class, at another one, or at both."""
+    op, x = LOGIT_TABLE[0], np.zeros((4, classes), "float32")
+    x[:, 3] = 12
+    g = np.full_like(x, 1e-9)
+    g[0, 3], g[1, 5], g[2, [3, 5]], g[3, [3, 5]] = 1, 1, 1, (-1, 1)
+    op.check(way(op, [x], g), [x], g, "native", temperature=TEMPERATURE, dtype="float32")
+
+
 @pytest.mark.parametrize("classes", [8, 300])
 @pytest.mark.parametrize("picks", [15, 16, 17, 1000])
 def test_many_labels_that_repeat(classes, picks, native):
@@ -151,6 +170,15 @@ def test_the_rows_of_a_trained_model_stay_in_float32(op, dtype, number_sizes):
     for title, kind in {"peaked": PEAKED, **HARD}.items():
         operands = op.operands_from(*(array(x, dtype) for x in pair_of(kind, (16, 2000))))
         assert set(number_sizes(op, operands, temperature=kind.temperature)) == {4}, title
+
+
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-4, 1e-3, 3e-3, 1e-2])
+@pytest.mark.parametrize("offset", [0, -20])
+def test_js_of_rows_that_nearly_agree_stays_in_float32(noise, offset, number_sizes):
+    rng = np.random.default_rng(0)
+    p = rng.normal(0, 2.5, (16, 2000))
+    operands = [array(x, "float32") for x in (p, p + offset + rng.normal(0, noise, p.shape))]
+    assert set(number_sizes(LOGIT_TABLE[3], operands)) == {4}
 
 
 @pytest.mark.slow

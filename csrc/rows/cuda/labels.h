@@ -12,11 +12,11 @@ template <class Number>
 class LabelThreads {
  public:
   // The team may write to the classes from `begin` to `end`. `order` has room for the row's labels.
-  PN_FUNCTION LabelThreads(const RowJob& job, int64_t row, int size, int64_t begin, int64_t end,
+  PN_FUNCTION LabelThreads(const Row<Number>& row, int size, int64_t begin, int64_t end,
                            uint64_t* order)
-      : row_{job, row},
+      : row_(row),
         size_(size),
-        count_(job.labels.length),
+        count_(row.job.labels.length),
         begin_(begin),
         end_(end),
         order_(order) {}
@@ -36,34 +36,42 @@ class LabelThreads {
   PN_FUNCTION auto reduce(const Adder& adder) const {
     using Summary = typename Adder::Summary;
     // Each member reads a lone label for itself, which saves the exchange.
-    const int size = count_ > 1 ? size_ : 1;
+    if (count_ == 1) return Summary{adder.terms(inputs(0, row_.place(0))), {}};
+    if (count_ == 0) return adder.empty();
     const auto own = [&](int member) {
       Summary sum = adder.empty();
       PN_ROLLED
-      for (int64_t i = member; i < count_; i += size) {
+      for (int64_t i = member; i < count_; i += size_) {
         const Summary next = {adder.terms(inputs(i, row_.place(i))), {}};
         sum = i == member ? next : adder.merge(sum, next);
       }
       return sum;
     };
-    return Members<Number>{size}.merged(adder, own);
+    return Members<Number>{size_}.merged(adder, own);
   }
 
   // Once the labels are sorted, the first one of each class adds up that class's run. A lone label
   // goes to the member that has written its class, where each has taken kLanes classes in turn.
   template <int kLanes, class Function>
   PN_FUNCTION void correct(Function function) const {
-    if (count_ > 1) sort();
-    const auto key = [&](int64_t i) { return count_ > 1 ? order_[i] : key_of(i); };
+    const auto is_own = [&](int64_t place) {
+      return place >= 0 && place >= begin_ && place < end_;
+    };
+    if (count_ == 1) {
+      const int64_t place = row_.place(0);
+      return each_member(size_, [&](int member) {
+        if (is_own(place) && ((place - begin_) / kLanes & (size_ - 1)) == member)
+          row_.write(kTowardP, place, function(inputs(0, place)));
+      });
+    }
+    if (count_ == 0) return;
+    sort();
     each_member(size_, [&](int member) {
-      const auto has_written = [&] {
-        return ((row_.place(0) - begin_) / kLanes & (size_ - 1)) == member;
-      };
       PN_ROLLED
-      for (int32_t i = count_ != 1 ? member : !has_written(); i < int32_t(count_); i += size_) {
-        const uint64_t first = key(i);
+      for (int32_t i = member; i < int32_t(count_); i += size_) {
+        const uint64_t first = order_[i];
         const int64_t place = int64_t(first / kIndices) + kIgnored;
-        if (place < 0 || place < begin_ || place >= end_) continue;
+        if (!is_own(place)) continue;
         if (i > 0 && order_[i - 1] / kIndices == first / kIndices) continue;
         Inputs<Number> in = inputs(first % kIndices, place);
         Number error = 0;

@@ -65,6 +65,7 @@ PN_FUNCTION Summary merged(int size, Own own, Merge merge) {
   }
 #else
   Summary all[kThreadsPerBlock];
+  all[0] = {};  // GCC cannot see that every team has a member.
   each_member(size, [&](int member) { all[member] = own(member); });
   const auto fold = [&](Summary* first, int count, int step) {
     for (int half = count / 2; half > 0; half /= 2) {

@@ -26,7 +26,8 @@ class Threads {
       : job(a.job),
         a_(a),
         stretch_(stretch),
-        row_(row),
+        row_(Access::kIsForShortRows ? Row<Number>::among_neighbours(a.job, row)
+                                     : Row<Number>{a.job, row}),
         size_(Access::kIsForShortRows ? 1 : 1 << a.team_bits),
         skew_(Access::skew_of(a.job.inputs[kP], row)),
         begin_(Index(stretch * a.stretch_length) - skew_),
@@ -79,15 +80,20 @@ class Threads {
                               [&](int member) { return own[member]; });
   }
 
+  // It goes backward. A reduction has often just read the row, and its end is still in the cache.
   template <int kReads, int kWrites, class Function>
   PN_FUNCTION void map(const Function function) const {
-    constexpr int kCount = Access::kMapped, kLanes = Access::kLanes;
+    constexpr int kCount = Access::template kMapped<kReads>, kLanes = Access::kLanes;
     each_member(size_, [&](int member) {
       Reader<kReads, kCount> reader(*this);
       Access outputs[kWrites];
       PN_EACH(k, kWrites) outputs[k].open(job.outputs[k], row_, skew_, true);
+      // A span is a constant in short rows, and a power of two in the others.
+      static_assert(Access::kIsForShortRows || (kCount & (kCount - 1)) == 0);
+      const Index start = begin_ + member * kLanes, span = reader.span(), left = end_ - 1 - start;
+      const Index last = start + (Access::kIsForShortRows ? left - left % span : left & -span);
       PN_ROLLED
-      for (Index first = begin_ + member * kLanes; first < end_; first += reader.span()) {
+      for (Index first = last; first >= start; first -= span) {
         reader.fetch(first);
         const auto tile = reader.take(first);
         // What only an unwanted result needs is not computed.
@@ -100,16 +106,16 @@ class Threads {
     });
   }
 
-  PN_FUNCTION Number read(int input, int64_t index) const { return row().read(input, index); }
+  PN_FUNCTION Number read(int input, int64_t index) const { return row_.read(input, index); }
   PN_FUNCTION void write(int output, int64_t index, Number value) const {
-    if (leads() && stretch_ == 0) row().write(output, index, value);
+    if (leads() && stretch_ == 0) row_.write(output, index, value);
   }
 
   // A float32 keeps its bits in the table, as many GPUs are slow to convert it. So float64 must
   // tell from a summary's first number, which is its width, what it has been given.
   template <class Saved>
   PN_FUNCTION Saved load(const double* table, int length) const {
-    const double* const from = table + row_ * length;
+    const double* const from = table + row_.row * length;
     const bool is_float =
         kIsSingle<Number> || (table == job.summaries && from[0] != sizeof(double));
     Number fields[sizeof(Saved) / sizeof(Number)];
@@ -141,7 +147,7 @@ class Threads {
     labels().template correct<Access::kLanes>(function);
   }
 
-  PN_FUNCTION bool is_dropped() const { return row().is_dropped(); }
+  PN_FUNCTION bool is_dropped() const { return row_.is_dropped(); }
 
   PN_FUNCTION bool leads() const {
 #ifdef __CUDA_ARCH__
@@ -192,17 +198,16 @@ class Threads {
     memcpy(fields, &saved, sizeof saved);
     if (!leads()) return;
     PN_EACH(i, int(sizeof fields / sizeof *fields))
-    table[row_ * length + i] = from_bits<double>(to_bits(fields[i]));
+    table[row_.row * length + i] = from_bits<double>(to_bits(fields[i]));
   }
 
-  PN_FUNCTION Row<Number> row() const { return {job, row_}; }
   PN_FUNCTION LabelThreads<Number> labels() const {
-    return {job, row_, size_, begin_, end_, a_.label_order + row_ * job.labels.length};
+    return {row_, size_, begin_, end_, a_.label_order + row_.row * job.labels.length};
   }
 
   const RowArguments& a_;
   const uint32_t stretch_;
-  const int64_t row_;
+  const Row<Number> row_;
   const int size_, skew_;
   const Index begin_, end_;
 };

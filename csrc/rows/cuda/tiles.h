@@ -8,6 +8,9 @@
 namespace pn {
 namespace {
 
+template <int kReads>
+constexpr bool kIsOneInput = (kReads & (kReads - 1)) == 0;
+
 // Calls visit(i) for each i below kCount. With kMayEndEarly, it stops soon after `count`.
 template <int kCount, bool kMayEndEarly, class Visit>
 PN_FUNCTION void each_until(int count, Visit visit) {
@@ -44,18 +47,21 @@ class Packs {
   static constexpr bool kAreHalves = sizeof(Bits) == 2, kIsForShortRows = false, kHasPacks = true;
   // Enough bytes in flight to keep the memory busy, and enough classes to pay for a merge.
   template <int kReads>
-  static constexpr int kSummarised = kReads == kOfP ? 4 * kLanes : 16;
-  static constexpr int kSummed = 8, kMapped = 2 * kLanes;
+  static constexpr int kSummarised = kIsOneInput<kReads> ? 4 * kLanes : 16;
+  static constexpr int kSummed = 8;
+  template <int kReads>
+  static constexpr int kMapped = 2 * kLanes;
 
   static PN_FUNCTION int skew_of(const RowLayout& p, int64_t row) {
     const uintptr_t start = uintptr_t(p.data) / sizeof(Bits) + p.start_of(row);
     return p.stride == 1 ? int(start % kLanes) : 0;
   }
 
-  PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int skew, bool may_be_wide) {
+  PN_FUNCTION void open(const RowLayout& tensor, const Row<float>& row, int skew,
+                        bool may_be_wide) {
     is_wide_ = kAreHalves && may_be_wide && tensor.dtype == PN_FLOAT32;
     const int size = is_wide_ ? 4 : sizeof(Bits);
-    data_ = tensor.data ? tensor.data + tensor.start_of(row) * size : nullptr;
+    data_ = tensor.data ? tensor.data + row.start(tensor) * size : nullptr;
     stride_ = tensor.stride, length_ = uint32_t(tensor.length);
     const bool has_packs = stride_ == 1 && (uintptr_t(data_) - skew * size) % kWidestAccess == 0;
     packs_end_ = has_packs && length_ >= kLanes ? length_ - (kLanes - 1) : 0;
@@ -149,14 +155,19 @@ class Elements {
   using Index = std::conditional_t<kIsForShortRows, int32_t, int64_t>;
   static constexpr int kLanes = 1;
   template <int kReads>
-  static constexpr int kSummarised = kIsForShortRows  ? (kReads == kOfP ? 24 : 12)
-                                     : kReads == kOfP ? 4
-                                                      : 1;
-  static constexpr int kSummed = kIsForShortRows ? 12 : 1, kMapped = kIsForShortRows ? 4 : 1;
+  static constexpr int kSummarised = kIsForShortRows       ? (kIsOneInput<kReads> ? 24 : 12)
+                                     : kIsOneInput<kReads> ? 4
+                                                           : 1;
+  static constexpr int kSummed = kIsForShortRows ? 12 : 1;
+  template <int kReads>
+  static constexpr int kMapped = !kIsForShortRows      ? 1
+                                 : kIsOneInput<kReads> ? 24
+                                 : kReads & 1 << kG    ? 12
+                                                       : 4;
 
   static PN_FUNCTION int skew_of(const RowLayout&, int64_t) { return 0; }
-  PN_FUNCTION void open(const RowLayout& tensor, int64_t row, int, bool) {
-    tensor_ = &tensor, start_ = tensor.data ? tensor.start_of(row) : 0;
+  PN_FUNCTION void open(const RowLayout& tensor, const Row<T>& row, int, bool) {
+    tensor_ = &tensor, start_ = tensor.data ? row.start(tensor) : 0;
   }
 
   template <int kCount>
@@ -178,8 +189,9 @@ class Elements {
   // The dtype is looked at once for each tile, here and in `read`.
   template <int kCount, class Value>
   PN_FUNCTION void write(Index first, Index step, Value value) const {
-    T values[kCount];
-    PN_EACH(k, kCount) values[k] = value(k);
+    T values[kCount] = {};
+    each_until<kCount, kIsForShortRows>(int(tensor_->length - first),
+                                        [&](int k) { values[k] = value(k); });
     each_element<kCount>(first, step, [&](auto format, auto& element, int k) {
       element = narrow_quickly<decltype(format)>(Wide<decltype(format)>(values[k]));
     });

@@ -131,7 +131,11 @@ struct CrossEntropy {
 
   template <class T>
   static PN_FUNCTION T share_of_labels(const RowJob& job) {
-    return ElementOf<T>(1 - job.options.label_smoothing);
+    return job.shares<T>().of_labels;
+  }
+  template <class T>
+  static PN_FUNCTION bool has_plain_labels(const RowJob& job) {
+    return !job.options.has_soft_labels && job.shares<T>().smoothing == 0;
   }
   // The part of W that no dense weight has.
   template <class T>
@@ -176,7 +180,7 @@ struct CrossEntropy {
     };
     if constexpr (kIsSingle<T>) {
       if (job.gives_logsumexp) return without_target(summary_for_logsumexp(team));
-      if (!job.options.has_soft_labels && job.options.label_smoothing == 0) {
+      if (has_plain_labels<T>(job)) {
         return without_target(
             summary_of_row<kOfP>(team, SoftmaxSummariser<T, Precision::kMiddle>{{scale}}));
       }
@@ -215,7 +219,7 @@ struct CrossEntropy {
     const auto summary = summary_of(team);
     const TopClass<T> top = summary.top;
     const auto sums = summary.rest.lowered(summary.rest.softmax.top - top.p);
-    const N smoothing = N(job.options.label_smoothing), z_loss = N(job.options.z_loss);
+    const N smoothing = job.shares<T>().smoothing, z_loss = job.shares<T>().z_loss;
     const T share = share_of_labels<T>(job);
 
     State<T> s;
@@ -322,8 +326,17 @@ struct CrossEntropy {
       const Weight<T> w = rest.template weight<Precision::kMiddle>(in.p);
       return unless_top(scale.prescaled(in.p), slope_at(w, in.p, in.soft_label));
     };
-    // A CPU's vectors compute every result of a loop, so the usual case has a loop of its own.
-    if (kIsCpuFloat<T> && !job.outputs[kTowardQ].data) {
+    // The usual case has a loop of its own on a CPU, whose vectors compute every result of a loop,
+    // and in a GPU's short rows, which are limited by their instructions.
+    constexpr bool kIsShort = std::is_same_v<T, float> && !Team::kHasLongRows;
+    if (kIsShort && has_plain_labels<T>(job)) {
+      if constexpr (kIsShort) {
+        team.template map<kOfP, 1>([=](Inputs<T> in) PN_INLINED {
+          const Weight<T> w = rest.template weight<Precision::kMiddle>(in.p);
+          return Numbers<T, 1>{unless_top(in.p, rest.times(w, total))};
+        });
+      }
+    } else if (kIsCpuFloat<T> && !job.outputs[kTowardQ].data) {
       if constexpr (kIsCpuFloat<T>) {
         team.template map<kOfP | 1 << kSoftLabel, 1>(
             [=](Inputs<T> in) PN_INLINED { return Numbers<T, 1>{toward_logit(in)}; });

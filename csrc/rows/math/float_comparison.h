@@ -7,6 +7,11 @@
 namespace pn {
 namespace {
 
+template <class T>
+PN_FUNCTION T bounded(T mean) {
+  return highest(lowest(mean, T(kHugeDifference<T>)), T(-kHugeDifference<T>));
+}
+
 // Summarises the classes other than p's top one. The plain sum P (log P - log Q) cancels when the
 // rows nearly agree, so KL takes these steps instead. Here the temperature is 1.
 //
@@ -28,8 +33,13 @@ namespace {
 //    excesses to it, and add them.
 // 4. e^v - 1 - v comes from a series for a small v. For a large one, w e^v is q's weight times a
 //    factor of the row, and little cancels.
-template <class T, bool kWide>
+//
+// JS needs no excess. It takes the mean only as an estimate, which it checks.
+template <class T, bool kReadsHalves, bool kHasExcess>
 struct GapSummariser {
+  // The gaps of half types are seldom rounded, which leaves room for their errors to grow.
+  static constexpr bool kWide = !kReadsHalves;
+
   struct Summary {
     T top_p, top_q;
     T sum_p, sum_q;    // of the weights
@@ -73,9 +83,6 @@ struct GapSummariser {
   static PN_FUNCTION T mean_of(T moment, T sum) {
     return moment * ordinary_reciprocal(highest(sum, T(1)));
   }
-  static PN_FUNCTION T bounded(T mean) {
-    return highest(lowest(mean, T(kHugeDifference<T>)), T(-kHugeDifference<T>));
-  }
   // Whether a part's excess is moved by the series. One with a large excess is more accurate from
   // its weights, which do not cancel then.
   static PN_FUNCTION auto is_near(T v, T excess, T weight) {
@@ -99,13 +106,17 @@ struct GapSummariser {
     tile.each([&](int i) PN_INLINED {
       const T difference = f[i] - w[i];
       s.least = lowest(difference, s.least), s.most = highest(difference, s.most);
-      u[i] = difference_from_pivot(scale, f[i], w[i], pivot);
+      u[i] = kReadsHalves && !kHasExcess ? lowest(difference - pivot.hi, T(kHugeDifference<T>))
+                                         : difference_from_pivot(scale, f[i], w[i], pivot);
     });
     tile.each([&](int i) PN_INLINED {
       s.sum_p = s.sum_p + (w[i] = weight(w[i], s.top_p)), moment = fused(w[i], u[i], moment);
     });
-    s.mean = mean_of(moment, s.sum_p), s.largest_moment = magnitude(moment);
+    s.mean = mean_of(moment, s.sum_p);
     tile.each([&](int i) PN_INLINED { s.sum_q = s.sum_q + (f[i] = weight(f[i], s.top_q)); });
+    if constexpr (!kHasExcess) return s;
+
+    s.largest_moment = magnitude(moment);
     const T q_to_p = scale.exponential(s.log_ratio_of_weights()), shift = -scale.scaled(s.mean),
             one = scale.scaled(T(1));
     tile.each([&](int i) PN_INLINED {
@@ -135,8 +146,10 @@ struct GapSummariser {
     const T u[] = {high(a.mean, b.mean), bounded(apart + high(b.mean, a.mean))};
     const T excess[] = {high(a.excess, b.excess), high(b.excess, a.excess) * shrinking};
 
-    s.sum_p = w[0] + w[1], s.sum_q = f_a + f_b, s.excess = 0;
+    s.sum_p = w[0] + w[1], s.sum_q = f_a + f_b, s.excess = s.largest_moment = 0;
     s.mean = u[0] + mean_of(w[1] * (u[1] - u[0]), s.sum_p);
+    if constexpr (!kHasExcess) return s;
+
     s.largest_moment =
         highest(high(b.largest_moment, a.largest_moment) * shrinking,
                 highest(magnitude(s.mean) * s.sum_p, high(a.largest_moment, b.largest_moment)));
@@ -156,93 +169,58 @@ template <class T>
 struct FloatComparison {
   using Mask = decltype(T() == T());
 
-  Comparison<T> comparison;  // about the two tops, with p's top class as the pivot
-  T kind;                    // kRegular says only that the sums of the weights meet their bounds
-  T kl, mean;
-  Mask has_kl, is_same, is_masked_in_q;  // The first says that `kl` and c meet their bounds.
-  T spread;                              // how far below the mean the least scaled u lies
-  Mask is_narrow;                        // That is within kWidestSpread.
+  // It is about the two tops, with p's top class as the pivot. KL and JS each find their own c.
+  Comparison<T> comparison;
+  T kind;                   // kRegular says only that the sums of the weights meet their bounds
+  T sum_p, sum_q;           // of all the weights
+  T mean, log_ratio;        // as in a Summary
+  T least;                  // of q - p
+  Mask has_one_difference;  // q - p rounds to the same number in every class.
+  T q_of_top;               // the weight that q gives to p's top class
 
-  // Of the classes other than the top one, with their weights about the highest of themselves.
+  // The classes other than the top one, with their weights about the highest of themselves.
   struct Rest {
     T top_p, top_q, sum_p, sum_q;
-    T u;           // their mean, not yet scaled
-    T expm1_of_u;  // the sum of p's weights times expm1 of the scaled u, if `is_near`
-    Mask is_near;  // to the top class in u
+    T u;                                  // their mean, not yet scaled
+    SplitWeight<T> shrinking;             // to the scale of p's top class
+    T in_p, in_q;                         // the sums, about the two tops
     Mask is_slight_in_p, is_slight_in_q;  // They add up to less than kSlightRest.
   } rest;
 
-  template <class Team>
-  static PN_FUNCTION FloatComparison of(Team& team) {
-    // The gaps of half types are seldom rounded, which leaves room for their errors to grow.
-    constexpr bool kWide = !Team::kReadsHalves;
-    using OfRest = GapSummariser<T, kWide>;
-    const Scale<T> scale(team.job);
-    const auto summary = summary_of_row<kOfBoth>(team, TopApart<T, OfRest>{{scale}});
+  // This is GapSummariser::merge, with factors that are precise and do not underflow.
+  template <class Summary>
+  PN_FUNCTION FloatComparison(const Scale<T>& scale, const Summary& summary) {
     const TopClass<T> top = summary.top;
     const auto& r = summary.rest;
-
-    // This is OfRest::merge, with factors that are precise and do not underflow.
     const auto q_leads = top.paired_value >= r.top_q;
     const T top_q = highest(top.paired_value, r.top_q);
-    const SplitWeight<T> in_p = scale.split_weight(r.top_p, top.p),
-                         in_q = scale.split_weight(lowest(top.paired_value, r.top_q), top_q);
-    const T lower_q = in_q(pick(q_leads, r.sum_q, T(1)));
-    const T f_top = pick(q_leads, T(1), lower_q), f_rest = pick(q_leads, lower_q, r.sum_q);
-    const T w_rest = in_p(r.sum_p), sum_p = 1 + w_rest, sum_q = f_top + f_rest, inverse = 1 / sum_p;
+    const SplitWeight<T> shrinking = scale.split_weight(r.top_p, top.p);
+    const T lower_q =
+        scale.split_weight(lowest(top.paired_value, r.top_q), top_q)(pick(q_leads, r.sum_q, T(1)));
+    const T in_p = shrinking(r.sum_p), in_q = pick(q_leads, lower_q, r.sum_q);
+    q_of_top = pick(q_leads, T(1), lower_q), sum_p = 1 + in_p, sum_q = q_of_top + in_q;
+    const T inverse = 1 / sum_p;
     const Pair<T> pivot = exact_sum(top.paired_value, -top.p);
-    const T u = OfRest::bounded(difference_from_pivot(scale, r.q_at_top, r.top_p, pivot) + r.mean);
-    const T mean = in_p(r.sum_p * inverse * u), log_ratio = (top_q - top.paired_value) - mean;
-    const T q_to_p = scale.exponential(log_ratio);
-    // Each of the two parts takes the series where its v is small, and its weights elsewhere.
-    const T v_top = -scale.scaled(mean), v = scale.scaled(u * inverse), of_v = expm1mx<kWide>(v);
-    const auto is_near = OfRest::is_near(v, r.excess, r.sum_p);
-    const T near = fused(r.excess, (1 + v) + of_v, r.sum_p * of_v);
-    const T excess = select(magnitude(v_top) < kSeriesLimit<kWide>, expm1mx<kWide>(v_top),
-                            fused(f_top, q_to_p, T(-1)) - v_top) +
-                     select(is_near, in_p(near), fused(f_rest, q_to_p, -in_p(r.sum_p * (1 + v))));
-    T kl = log1p_of(excess * inverse);
-    // Where the excess overflows, KL is so large that the plain formula loses nothing.
-    if (const auto is_moderate = excess < kHugeDifference<T>; !everywhere(is_moderate))
-      kl = pick(is_moderate, kl, scale.scaled(log_ratio) + log_of_quotient(sum_q, sum_p));
+    const T u = bounded(difference_from_pivot(scale, r.q_at_top, r.top_p, pivot) + r.mean);
+    mean = shrinking(r.sum_p * inverse * u), log_ratio = (top_q - top.paired_value) - mean;
+    comparison = {top.p, top_q, pivot, 0, 1, 1, sum_p / sum_q, inverse};
+    rest = {r.top_p,
+            r.top_q,
+            r.sum_p,
+            r.sum_q,
+            u,
+            shrinking,
+            in_p,
+            in_q,
+            in_p < T(kSlightRest),
+            in_q < T(kSlightRest)};
+    least = lowest(pivot.hi, r.least), has_one_difference = least == highest(pivot.hi, r.most);
 
-    FloatComparison found;
-    found.comparison = {top.p, top_q,         pivot,  kl - v_top, pick(kl < 1, T(1), T(0)),
-                        1,     sum_p / sum_q, inverse};
-    found.kl = kl, found.mean = mean;
-    found.rest = {r.top_p,
-                  r.top_q,
-                  r.sum_p,
-                  r.sum_q,
-                  u,
-                  fused(r.sum_p, v, near),
-                  is_near,
-                  w_rest < T(kSlightRest),
-                  f_rest < T(kSlightRest)};
-
-    // The rest tells whether the row is defined, and whether float32 has met the bounds for it.
     const T largest_top = larger(magnitude(top.p), magnitude(top_q));
     const auto is_defined =
         all(r.sum_p >= 0, r.sum_q >= 0, top.paired_value == top.paired_value,
             largest_top < infinity<T>(), any(r.sum_q > 0, top.paired_value == top_q));
-    found.kind = pick(is_defined, regular_unless_huge(largest_top), T(kUndefined));
-    const T least = lowest(pivot.hi, r.least);
-    found.is_same = all(least == highest(pivot.hi, r.most), u == 0, r.excess == 0);
-    found.is_masked_in_q = least == -infinity<T>();
-    found.spread = scale.scaled((pivot.hi - least) + mean);
-    // What the other classes would add to KL if they were not shrunk, or a little less.
-    const T unshrunk = smaller(fused(r.sum_p * v, v, r.excess) * inverse, T(1));
-    const T least_kl = larger(found.spread * T(1 / kWidestSpread), T(1)) * T(kLeastDivergence);
-    const T moment = scale.scaled(r.largest_moment);
-    found.is_narrow = found.spread <= (1 + kl) * T(kWidestSpread);
-    const auto has_c = any(found.is_narrow, found.rest.is_slight_in_p,
-                           kl <= magnitude(kl - v_top) * T(kMostCancellation));
-    found.has_kl =
-        all(has_c, any(found.is_same, larger(kl, unshrunk) >= least_kl), kl < T(kLargestDivergence),
-            found.spread < T(kLargestDivergence * kWidestSpread),
-            larger(in_p(moment) * inverse, magnitude(v_top)) <= (1 + kl) * T(kLargestMoment),
-            moment <= (r.sum_p * (1 + kl) + r.excess) * T(kLargestMoment));
-    return found;
+    kind = pick(is_defined, regular_unless_huge(largest_top), T(kUndefined));
   }
 
   // In the rows that `applies` to, takes the weights of `c` about the highest of the other classes.

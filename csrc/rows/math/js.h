@@ -12,7 +12,8 @@ namespace pn {
 namespace {
 
 // log(x / mean) in float32, for one reciprocal of the mean and no table. x is first moved by k
-// octaves to within [2/3, 3/2] of the mean, where its difference from the mean is exact.
+// octaves to within [2/3, 3/2] of the mean, where its difference from the mean is exact. An x of
+// 0 gets a finite result, which every caller multiplies by x.
 template <class T>
 struct LogOfShare {
   using Mask = decltype(T() == T());
@@ -21,7 +22,7 @@ struct LogOfShare {
   T linear;      // k log 2 + f
 
   PN_FUNCTION LogOfShare(T x, T over, T mean, T inverse) {
-    const BitsOf<T> bits = to_bits(highest(x, min_normal<T>()));
+    const BitsOf<T> bits = to_bits(x);
     const BitsOf<T> octaves =
         (bits - to_bits(mean) + Float32::kMinNormal / 2) & ~(Float32::kMinNormal - 1);
     const T k = bits_from<0>(octaves);  // times 2^23
@@ -127,11 +128,12 @@ struct Js {
 
   template <class T>
   static PN_FUNCTION Pair<ElementOf<T>> shares_of(const RowJob& job) {
-    return {ElementOf<T>(job.options.weight), ElementOf<T>(1 - job.options.weight)};
+    return {job.shares<T>().of_p, job.shares<T>().of_q};
   }
 
+  // In float32, returns the sum of Q - P. It would be 0 if c had no error.
   template <class Team, class T>
-  static PN_FUNCTION void add_up(Team& team, State<T>& s) {
+  static PN_FUNCTION T add_up(Team& team, State<T>& s) {
     const Scale<T> scale(team.job);
     const auto w = shares_of<T>(team.job);
     // A CPU is slow at products that underflow, so there the small weights of a cold row are
@@ -153,19 +155,41 @@ struct Js {
                              zero_where(m.is_empty, m.own[1] * m.log(1, s.sides[1]))};
       }
     });
+    const T inverse = c.inverse * (1 / kHeadroom), surplus = totals[2] * inverse;
     if constexpr (kIsSingle<T>) {
       totals = {w.hi * totals[0] + w.lo * totals[1], totals[0] - w.lo * totals[2],
                 totals[1] + w.hi * totals[2]};
     }
-    const T inverse = c.inverse * (1 / kHeadroom);
     s.value = totals[0] * inverse, s.sides[0].mean = totals[1] * inverse,
     s.sides[1].mean = totals[2] * inverse;
+    return surplus;
+  }
+
+  // Returns c, for the difference of the two tops as the pivot. It is the logarithm of the quotient
+  // of the two sums, but their error is too large for rows that nearly agree. There the mean of u
+  // is better, which falls short of c by KL.
+  template <class T>
+  static PN_FUNCTION T estimate_c(const Scale<T>& scale, const FloatComparison<T>& found) {
+    const auto& rest = found.rest;
+    Ratio<T> ratio = ratio_of_normal(found.sum_q, found.sum_p);
+    // Two top classes with a weight of 1 cancel on paper, and leave the error of the rest alone.
+    const auto is_near = ratio.k == 0;
+    ratio.f = pick(is_near, ((found.q_of_top - 1) + rest.in_q) - rest.in_p, ratio.f);
+    ratio.b = pick(is_near, found.sum_p, ratio.b);
+    const Pair<T> log = log_of(ratio);
+    const T from_sums = log.hi + log.lo, from_mean = -scale.scaled(found.log_ratio);
+    const T share_of_rest = smaller(rest.in_p + rest.in_q, T(1));
+    return pick(magnitude(from_sums - from_mean) < share_of_rest * T(kLargestKlOfMean), from_mean,
+                from_sums);
   }
 
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION State<T> find(Team& team) {
     if constexpr (kIsSingle<T>) {
-      return find_in_float(team, FloatComparison<T>::of(team));
+      const Scale<T> scale(team.job);
+      const TopApart<T, GapSummariser<T, Team::kReadsHalves, false>> summariser = {{scale}};
+      const auto summary = summary_of_row<kOfBoth>(team, summariser);
+      return find_in_float(team, FloatComparison<T>(scale, summary));
     } else {
       return find_in_double(team, DoubleComparison<T>::of(team));
     }
@@ -176,21 +200,22 @@ struct Js {
     const Scale<T> scale(team.job);
     const auto w = shares_of<T>(team.job);
     State<T> s = {found.kind, 0, found.comparison, {}, {}};
-    // Without KL, c comes from the two sums, and its error is absolute.
-    const auto has_c = all(found.has_kl, found.kl < 1);
     Comparison<T>& c = s.comparison;
-    const Pair<T> tops = exact_sum(c.top_q, -c.top_p);
-    c.pivot = {pick(has_c, c.pivot.hi, tops.hi), pick(has_c, c.pivot.lo, tops.lo)};
-    c.c = pick(has_c, c.c, log_of_quotient(T(1), c.of_q)), c.series_share = 1;
+    c.pivot = exact_sum(c.top_q, -c.top_p), c.c = estimate_c(scale, found);
     // A class that has nearly all of both P and Q adds nothing to JS.
     const auto is_peaked = all(found.rest.is_slight_in_p, found.rest.is_slight_in_q);
     const Pair<T> depth = found.set_top_apart(scale, is_peaked, c, s.peak);
-    add_up(team, s);
+    const T error_of_c = magnitude(add_up(team, s));
 
-    const T least = pick(has_c, zero_where(found.is_same, T(kLeastDivergence)),
-                         T(kLeastJsWithoutKl * w.hi * w.lo));
+    // That error adds its square to JS, and a rounding of its own size to the gradient.
+    const T size = s.value * (1 / (w.hi * w.lo));
+    const auto has_c =
+        any(is_peaked, all(error_of_c * error_of_c <= size * T(2 * kLargestKlOfMean),
+                           error_of_c <= (magnitude(c.c) + size) * T(kMostCancellation)));
+    const auto is_same = all(found.has_one_difference, s.value == 0);
     const auto is_empty = all(found.rest.sum_p == 0, found.rest.sum_q == 0);
-    s.kind = pick(any(s.kind != kRegular, is_empty, s.value >= least), s.kind, T(kNeedsDouble));
+    const auto meets_bounds = all(has_c, any(is_same, is_empty, s.value >= T(kLeastDivergence)));
+    s.kind = pick(any(s.kind != kRegular, meets_bounds), s.kind, T(kNeedsDouble));
     const T on_own_scale = s.value;
     s.value = scale.split_weight(depth.hi, -depth.lo)(s.value);
     // Its gradient is minus the sum of the others', and beside their logarithms the means are 0.

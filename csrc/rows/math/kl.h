@@ -7,6 +7,60 @@
 namespace pn {
 namespace {
 
+// KL in float32, from the excess of GapSummariser.
+template <class T>
+struct FloatKl : FloatComparison<T> {
+  using Mask = decltype(T() == T());
+  using FloatComparison<T>::comparison, FloatComparison<T>::rest;
+
+  T kl;
+  Mask has_kl, is_same;  // The first says that `kl` and c meet their bounds.
+  T spread;              // how far below the mean the least scaled u lies
+  Mask is_narrow;        // That is within kWidestSpread.
+  Mask rest_is_near;     // to the top class in u
+  T expm1_of_rest;       // the sum of its weights in p times expm1 of the scaled u, if it is near
+
+  template <class OfRest, class Summary>
+  PN_FUNCTION FloatKl(const OfRest& of_rest, const Summary& summary)
+      : FloatComparison<T>(of_rest.scale, summary) {
+    constexpr bool kWide = OfRest::kWide;
+    const Scale<T>& scale = of_rest.scale;
+    const auto& r = summary.rest;
+    const SplitWeight<T> shrunk = rest.shrinking;
+    const T inverse = comparison.inverse, q_to_p = scale.exponential(this->log_ratio);
+    // Each of the two parts takes the series where its v is small, and its weights elsewhere.
+    const T v_top = -scale.scaled(this->mean), v = scale.scaled(rest.u * inverse);
+    const T of_v = expm1mx<kWide>(v), near = fused(r.excess, (1 + v) + of_v, r.sum_p * of_v);
+    rest_is_near = OfRest::is_near(v, r.excess, r.sum_p), expm1_of_rest = fused(r.sum_p, v, near);
+    const T excess =
+        select(magnitude(v_top) < kSeriesLimit<kWide>, expm1mx<kWide>(v_top),
+               fused(this->q_of_top, q_to_p, T(-1)) - v_top) +
+        select(rest_is_near, shrunk(near), fused(rest.in_q, q_to_p, -shrunk(r.sum_p * (1 + v))));
+    kl = log1p_of(excess * inverse);
+    // Where the excess overflows, KL is so large that the plain formula loses nothing.
+    if (const auto is_moderate = excess < kHugeDifference<T>; !everywhere(is_moderate)) {
+      kl = pick(is_moderate, kl,
+                scale.scaled(this->log_ratio) + log_of_quotient(this->sum_q, this->sum_p));
+    }
+    comparison.c = kl - v_top, comparison.series_share = pick(kl < 1, T(1), T(0));
+
+    // What follows tells whether float32 has met the bounds.
+    is_same = all(this->has_one_difference, rest.u == 0, r.excess == 0);
+    spread = scale.scaled((comparison.pivot.hi - this->least) + this->mean);
+    // What the other classes would add to KL if they were not shrunk, or a little less.
+    const T unshrunk = smaller(fused(r.sum_p * v, v, r.excess) * inverse, T(1));
+    const T least_kl = larger(spread * T(1 / kWidestSpread), T(1)) * T(kLeastDivergence);
+    const T moment = scale.scaled(r.largest_moment);
+    is_narrow = spread <= (1 + kl) * T(kWidestSpread);
+    const auto has_c =
+        any(is_narrow, rest.is_slight_in_p, kl <= magnitude(comparison.c) * T(kMostCancellation));
+    has_kl = all(has_c, any(is_same, larger(kl, unshrunk) >= least_kl), kl < T(kLargestDivergence),
+                 spread < T(kLargestDivergence * kWidestSpread),
+                 larger(shrunk(moment) * inverse, magnitude(v_top)) <= (1 + kl) * T(kLargestMoment),
+                 moment <= (r.sum_p * (1 + kl) + r.excess) * T(kLargestMoment));
+  }
+};
+
 struct Kl {
   static constexpr bool kIsHeavy = true, kUsesWideVectors = true;
   static constexpr int kReductionsInFloat = 1;
@@ -37,14 +91,17 @@ struct Kl {
   template <class Team, class T = typename Team::Number>
   static PN_FUNCTION State<T> find(Team& team) {
     if constexpr (kIsSingle<T>) {
-      return find_in_float(team.job, FloatComparison<T>::of(team));
+      using OfRest = GapSummariser<T, Team::kReadsHalves, true>;
+      const OfRest of_rest = {Scale<T>(team.job)};
+      const auto summary = summary_of_row<kOfBoth>(team, TopApart<T, OfRest>{of_rest});
+      return find_in_float(team.job, FloatKl<T>(of_rest, summary));
     } else {
       return find_in_double(team, DoubleComparison<T>::of(team));
     }
   }
 
   template <class T>
-  static PN_FUNCTION State<T> find_in_float(const RowJob& job, const FloatComparison<T>& found) {
+  static PN_FUNCTION State<T> find_in_float(const RowJob& job, const FloatKl<T>& found) {
     const Scale<T> scale(job);
     const auto& rest = found.rest;
     State<T> s = {found.kind, found.kl, found.mean, found.comparison, {}, 0};
@@ -58,7 +115,7 @@ struct Kl {
     // The top class's gradient is minus the sum of the others'. Toward q, that comes from a series
     // where the others lie near the top class in u, and from the two sums of weights elsewhere.
     s.peak.slopes[0] = smaller(scale.scaled(rest.u) * rest.sum_p, T(kHugeDifference<T>));
-    s.peak.slopes[1] = pick(rest.is_near, -c.of_p * rest.expm1_of_u,
+    s.peak.slopes[1] = pick(found.rest_is_near, -c.of_p * found.expm1_of_rest,
                             fused(c.of_p, rest.sum_p, -c.of_q * rest.sum_q));
 
     // Weights that underflow must not be all of the top class's gradient.
@@ -71,14 +128,16 @@ struct Kl {
     s.peak.harmless = smaller(smaller(magnitude(at_top), in_q) * c.inverse / largest_u, T(1)) *
                       T(kHarmlessWeight);
     // The two parts of its gradient toward q must not cancel.
-    const T part = c.of_p * rest.sum_p * pick(rest.is_near, magnitude(scale.scaled(rest.u)), T(1));
+    const T part =
+        c.of_p * rest.sum_p * pick(found.rest_is_near, magnitude(scale.scaled(rest.u)), T(1));
     const auto is_distinct = any(found.is_narrow, !rest.is_slight_in_p,
                                  part <= magnitude(s.peak.slopes[1]) * T(kMostCancellation));
     // A row that fails any of these tests is done again in float64, unless its KL is infinite.
     const auto meets_bounds =
         all(found.has_kl, has_slopes, is_distinct, found.kl < T(kShareOfOverflow * job.limit));
+    const auto is_masked_in_q = found.least == -infinity<T>();
     const T kind =
-        pick(found.is_masked_in_q, T(kInfinite), pick(meets_bounds, T(kRegular), T(kNeedsDouble)));
+        pick(is_masked_in_q, T(kInfinite), pick(meets_bounds, T(kRegular), T(kNeedsDouble)));
     s.kind = pick(s.kind == kRegular, kind, s.kind);
     s.value = pick(s.kind == kUndefined, not_a_number<T>(),
                    pick(s.kind == kInfinite, infinity<T>(), s.value));

@@ -169,13 +169,12 @@ class OtherClasses {
     return flushing_.scale.template weigh<kPrecision>(flushing_.scale.prescaled(logit), second_);
   }
   PN_FUNCTION T folded(T x) const {
-    if constexpr (!kIsCpuFloat<T>) return x;
+    if constexpr (!kIsSingle<T>) return x;
+    if constexpr (!kIsCpuFloat<T>) return shrinking_(x * inverse_);
     return x * (shrinking_.value * (shrinking_.unit * flushing_.undo) * inverse_);
   }
   PN_FUNCTION T times(const Weight<T>& w, T x) const {
-    if constexpr (kIsCpuFloat<T>) return w.value * x;
-    if constexpr (kIsSingle<T>)
-      return w.value * x * shrinking_.value * (shrinking_.unit * inverse_);
+    if constexpr (kIsSingle<T>) return w.value * x;
     return shrinking_(w.value * inverse_ * x);
   }
 

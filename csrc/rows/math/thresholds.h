@@ -47,9 +47,9 @@ constexpr double kMostCancellation = 32;
 // bound while the moment is at most this many times 1 + KL.
 constexpr double kLargestMoment = 16;
 
-// Without a small KL, JS's error is absolute. It is within the bound for a JS above this, times
-// both weights.
-constexpr float kLeastJsWithoutKl = 2e-3f;
+// JS takes the mean of u for c while KL is below this, which is some ten times the error of a sum
+// of weights. Its relative error is then of this size too.
+constexpr double kLargestKlOfMean = 2e-6;
 // Above this share of its highest value, JS's gradient is a small difference of large logarithms.
 // Such rows hardly overlap, and are read a third time.
 constexpr double kLargestShareOfJs = 0.95;
