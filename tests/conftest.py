@@ -131,6 +131,18 @@ def path(request):
 
 
 @pytest.fixture
+def checking_nan_and_inf(monkeypatch):
+    """Gives a switch for Paddle's flag. Under it, each operator would format the whole stack."""
+    monkeypatch.setattr(sys, "tracebacklimit", 0, raising=False)
+
+    def check(on):
+        paddle.set_flags({"FLAGS_check_nan_inf": on})
+
+    yield check
+    check(False)
+
+
+@pytest.fixture
 def native():
     with pn.backend("native"):
         yield

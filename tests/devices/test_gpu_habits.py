@@ -75,15 +75,6 @@ def test_a_call_leaves_the_state_of_amp_alone(op, path):
     assert before["amp_dtype"] == "bfloat16"
 
 
-@pytest.fixture
-def checking_nan_and_inf():
-    def check(on):
-        paddle.set_flags({"FLAGS_check_nan_inf": on})
-
-    yield check
-    check(False)
-
-
 @pytest.mark.slow
 @each_operator
 @each_float

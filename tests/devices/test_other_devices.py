@@ -59,7 +59,7 @@ def test_the_portable_forms_keep_to_operators_that_such_devices_have(plugged):
     print("operators", *paddle.base.core.get_low_precision_op_list())
     """
     used = set(run_code(code, **plugged).stdout.partition("operators")[2].split())
-    assert {"where", "take_along_axis"} <= used
+    assert {"where", "reduce_max"} <= used
     assert used - set(ON_XPU_AND_ASCEND.split()) == set()
 
 

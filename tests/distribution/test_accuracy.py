@@ -157,6 +157,11 @@ def test_the_gradients_of_log_beta(dtype, path):
     check(pn.log_beta(*tensors), "ab", arrays, tensors, *true)
 
 
+def test_a_gradient_of_log_beta_that_overflows_is_infinite(path):
+    a, b = (tensor(x, "float64", grad=True) for x in ([5e-324, 1e-310], [5e-324, 2e-310]))
+    assert [x.tolist() for x in paddle.grad(pn.log_beta(a, b), [a, b])] == [[-np.inf] * 2] * 2
+
+
 def test_the_edges_and_higher_derivatives_of_log_beta(path):
     a, b = (tensor(x, "float64", grad=True) for x in ([0, 2, -1, np.inf, 0.7], [1, 0, 2, 3, 20]))
     firsts = paddle.grad(pn.log_beta(a, b), [a, b], create_graph=True)

@@ -21,7 +21,7 @@ from paddle_numerics.distribution import (
 )
 
 from ..support.arrays import tensor
-from .forms import FORMS, each_form, tensors_of
+from .forms import each_form, tensors_of
 
 INF, NAN = math.inf, math.nan
 COUNTS, SHARES = [-1, 0, 0.5, 1, 3, 5, 6, INF], [-INF, -0.5, -0.0, 0, 0.25, 1, 1.5, INF]
@@ -219,21 +219,15 @@ def test_a_value_of_nan_gives_nan(form, path):
     assert np.isnan(found.numpy()).tolist() == [True, False]
 
 
-@pytest.mark.parametrize(
-    "form",
-    # With that flag, each operator starts a dozen threads.
-    [pytest.param(x, marks=[pytest.mark.exhaustive] * (i != 4)) for i, x in enumerate(FORMS)],
-    ids=str,
-)
+@each_form
 @each_dtype
-def test_nothing_infinite_arises_on_the_way_to_a_finite_result(form, dtype, native):
+def test_nothing_infinite_arises_on_the_way_to_a_finite_result(
+    form, dtype, native, checking_nan_and_inf
+):
     arrays = form.arrays(dtype, 50)
     *parameters, value = tensors_of(arrays, [len(form.keywords) - 1])
-    paddle.set_flags({"FLAGS_check_nan_inf": True})
-    try:
-        form.make(*parameters).log_prob(value).sum().backward()
-    finally:
-        paddle.set_flags({"FLAGS_check_nan_inf": False})
+    checking_nan_and_inf(True)
+    form.make(*parameters).log_prob(value).sum().backward()
     assert np.isfinite(parameters[-1].grad.numpy()).all()
 
 

@@ -231,6 +231,17 @@ def test_into_a_graph_and_out_of_one(full_graph):
         inward(logits)
 
 
+def test_a_full_graph_that_first_takes_one_under_no_grad():
+    def inward(logits):
+        return entropy_of(logits)
+
+    graph = paddle.jit.to_static(inward, full_graph=True, backend=None)
+    head = Head.exact()
+    with paddle.no_grad():
+        found = graph(head.linear())
+    assert_close(found, ENTROPY.truth([head.logits()], None, 1)[0].sum())
+
+
 def test_a_learned_temperature_is_told_to_divide_hidden():
     with pytest.raises(TypeError, match="divide a float32 'hidden' by it"):
         pn.entropy_from_logits(Head.exact().linear(), temperature=paddle.ones([]))

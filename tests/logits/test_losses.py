@@ -294,13 +294,10 @@ def test_second_derivatives_beside_a_masked_class(path):
 
 @pytest.mark.slow
 @each_of_few_losses
-def test_finite_logits_are_quiet_under_the_check_for_nan_and_inf(op, path):
+def test_finite_logits_are_quiet_under_the_check_for_nan_and_inf(op, path, checking_nan_and_inf):
     operands = [x[:15] for x in stacked(op, "float32", 10)]
-    paddle.set_flags({"FLAGS_check_nan_inf": True})
-    try:
-        results = dynamic(op, operands, op.incoming(operands))
-    finally:
-        paddle.set_flags({"FLAGS_check_nan_inf": False})
+    checking_nan_and_inf(True)
+    results = dynamic(op, operands, op.incoming(operands))
     assert all(np.isfinite(each).all() for each in results)
 
 

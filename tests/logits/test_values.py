@@ -327,7 +327,7 @@ def test_no_grad_and_one_operand_that_needs_a_gradient(op, path):
 
 @pytest.mark.slow
 @each_of_logits
-def test_finite_logits_are_quiet_under_the_check_for_nan_and_inf(op, path):
+def test_finite_logits_are_quiet_under_the_check_for_nan_and_inf(op, path, checking_nan_and_inf):
     operands = stacked(op, "float32", 10)
     g = op.incoming(operands)
     with np.errstate(all="ignore"):
@@ -337,11 +337,8 @@ def test_finite_logits_are_quiet_under_the_check_for_nan_and_inf(op, path):
                 *array(op.oracle(operands, g)[0], "float32").T,
             ]
         ).all(0)
-    paddle.set_flags({"FLAGS_check_nan_inf": True})
-    try:
-        results = dynamic(op, [x[finite] for x in operands], g[finite])
-    finally:
-        paddle.set_flags({"FLAGS_check_nan_inf": False})
+    checking_nan_and_inf(True)
+    results = dynamic(op, [x[finite] for x in operands], g[finite])
     assert len(results[0]) > 15
 
 

@@ -238,7 +238,7 @@ def uneven_distributed_tensors():
         head = Head.exact(classes=CLASSES + 2, **keywords)
         head.hidden[~is_real] = np.nan
         tensors = [
-            dist.shard_tensor(tensor(x), mesh, [each], stop_gradient=False)
+            dist.shard_tensor(tensor(x, grad=True), mesh, [each])
             for x, each in zip(head.arrays(), placements, strict=True)
         ]
         logits = pn.LinearLogits(*tensors, **keywords)

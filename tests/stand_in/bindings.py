@@ -135,7 +135,7 @@ def _replace_devices(core):
     core.get_all_custom_device_type = core.get_available_custom_device = lambda: []
     core.get_available_device = lambda: [f"gpu:{i}" for i in range(len(MACHINE["gpus"]))]
     core.default_cuda_generator = lambda _: core.default_cpu_generator()
-    core.eager._run_custom_op = faults.planted_in(core.eager._run_custom_op, MACHINE)
+    core.pir.ops._run_custom_op = faults.planted_in(core.pir.ops._run_custom_op, MACHINE)
 
 
 def _load_and_replace(loader, module):

@@ -100,10 +100,8 @@ def _check_elementwise(name: str, dtype: str, portable: bool) -> Iterator[Error]
         sums = values_of(paddle.grad(result, y, tensor_of(np.ones((300, 2)), dtype))[0]).tolist()
         for each, pair in zip(sums, [("0.5", "1"), ("0.25", "0.125")], strict=True):
             true_sum = 300 * getattr(truth, name)(*map(Decimal, pair))[2]
-            yield (
-                _error(each, true_sum, dtype, _ulp(dtype)) / (300 if portable else 4),
-                f"summed gradient {each}",
-            )
+            bound = 300 if portable or name == "log_beta" else 4  # Paddle's sum, or our kernels'
+            yield _error(each, true_sum, dtype, _ulp(dtype)) / bound, f"summed gradient {each}"
 
 
 def _check_exact(name: str, dtype: str, portable: bool) -> Iterator[Error]:

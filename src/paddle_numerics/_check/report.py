@@ -82,7 +82,8 @@ def show(outcomes: Sequence[Outcome]) -> None:
     names = dict.fromkeys(name for outcome in outcomes for name in outcome.functions)
     rows = [["largest error / bound", *(outcome.title for outcome in outcomes)]]
     rows += [[name, *(_cell(outcome, name) for outcome in outcomes)] for name in names]
+    width = 2 + max(len(cell) for row in rows for cell in row)
     for row in rows:
-        print("".join(f"{cell:28}" for cell in row).rstrip())
+        print("".join(cell.ljust(width) for cell in row).rstrip())
     failures = [f"{outcome.title}: {each}" for outcome in outcomes for each in outcome.failures]
     print("\n".join(failures) or "Everything is within its bounds.")

@@ -45,8 +45,10 @@ def on_a_second_stream(dtype: str) -> Iterator[str]:
         for _ in range(_SLOW_STEPS):
             slow.add_(slow)
         _overwrite(inputs, later)
-        if _numbers(_results(*inputs)) != expected:
-            yield "the results differ from those on the first stream"
+        results = _results(*inputs)
+    # Reading bfloat16 takes a cast, and Tensor.numpy() waits only for the first stream.
+    if _numbers(results) != expected:
+        yield "the results differ from those on the first stream"
 
 
 def in_a_graph(dtype: str) -> Iterator[str]:

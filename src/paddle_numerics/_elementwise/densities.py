@@ -33,14 +33,21 @@ def _of_positive(mode: Mode, low: Tensor, high: Tensor) -> Tensor:
 
     With a constant m = c the last term is small, and the large ones join into an entropy.
     """
-    ratio = any_order.divide(low, high) if mode is DYNAMIC else low / high
+    # The gradients of tiny operands are added on a larger scale, where they cannot overflow.
+    scale = where(high < number(high, 2.0**-900), 2.0**200, paddle.ones_like(high))
+    lower, higher = low * scale, high * scale
+    ratio = any_order.divide(lower, higher) if mode is DYNAMIC else lower / higher
     growth = xlog1py(1.0, ratio)  # log(total / high)
     log_of_low_share = log_ratio(detached(low), detached(high)) - detached(growth)
-    entropy = high * detached(growth) - low * log_of_low_share
+    of_growth = high * detached(growth)
+    # That product is `low` itself where the ratio may have underflowed.
+    lost = detached(where(ratio < number(ratio, 2.0**-100), low - of_growth, 0.0))
+    entropy = (of_growth + lost) - low * log_of_low_share
     # Beside so large a number, the sum could overflow, and its small term hardly changes.
     total = high + where(high > number(high, 2.0**1022), 0.0, low)
     of_low, of_high, of_total = (poisson_log_density(c, detached(c)) for c in (low, high, total))
-    return (growth - xlogy(1.0, low) - of_low) + (of_total - of_high) - entropy
+    log_of_low = xlogy(1.0, lower) - xlogy(1.0, scale)
+    return (growth - log_of_low - of_low) + (of_total - of_high) - entropy
 
 
 def _log_beta(mode: Mode, a: Tensor, b: Tensor) -> Tensor:

@@ -65,6 +65,8 @@ class LinearLogits(Container):
         head = Head(hidden, weight, bias, transpose_y, softcap, num_classes, dtype)
         # Other ranks may have more classes, and only a call with `group` can ask them.
         check_num_classes(head, head.columns if paddle.distributed.get_world_size() == 1 else -1)
+        if not paddle.is_grad_enabled() and isinstance(hidden, paddle.pir.Value):
+            head = head.with_tensors(list(map(detached, head.tensors)))
         self.take_items(head._asdict())
 
     @property
@@ -96,8 +98,6 @@ class LinearLogits(Container):
             with without_autocast():
                 self.snapshot = Snapshot(head.tensors)
             head = head.with_tensors(self.snapshot.tensors)
-        elif not paddle.is_grad_enabled() and isinstance(head.hidden, paddle.pir.Value):
-            head = head.with_tensors(list(map(detached, head.tensors)))
         self.head = head
         self.update(head._asdict())
 
