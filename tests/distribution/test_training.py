@@ -50,21 +50,31 @@ def test_log_prob_in_a_graph(form, dtype, run, path):
 
 
 class Everything(paddle.nn.Layer):
+    """Gives five results, or a `part` of them."""
+
+    def __init__(self, part=range(5)):
+        super().__init__()
+        self.part = part
+
     def forward(self, x, k):
-        size, share = pn.softplus(x), paddle.nn.functional.sigmoid(x)
-        first, other = Categorical(logits=x), Categorical(probs=size)
-        return [
-            first.log_prob(k[:, 0])
-            + other.log_prob(k.T[:2]).sum(0)
-            + kl_divergence(first, other)
-            + first.entropy(),
-            Poisson(log_rate=x).log_prob(k) + Poisson(size).kl_divergence(Poisson(2.0)),
-            Bernoulli(logits=x).entropy()
-            + Beta(size, 2).log_prob(share)
-            + Gamma(size, 3).entropy(),
-            Dirichlet(size).entropy() + pn.distribution.Multinomial(logits=x).log_prob(k),
-            pn.distribution.NegativeBinomial(2.5, mean=size).log_prob(k) + pn.log_beta(size, 2),
-        ]
+        size, share, results = pn.softplus(x), paddle.nn.functional.sigmoid(x), []
+        if 0 in self.part:
+            first, other = Categorical(logits=x), Categorical(probs=size)
+            picked = first.log_prob(k[:, 0]) + other.log_prob(k.T[:2]).sum(0)
+            results.append(picked + kl_divergence(first, other) + first.entropy())
+        if 1 in self.part:
+            counted = Poisson(log_rate=x).log_prob(k)
+            results.append(counted + Poisson(size).kl_divergence(Poisson(2.0)))
+        if 2 in self.part:
+            binary = Bernoulli(logits=x).entropy() + Beta(size, 2).log_prob(share)
+            results.append(binary + Gamma(size, 3).entropy() + 0 * k.astype("float32"))
+        if 3 in self.part:
+            counted = pn.distribution.Multinomial(logits=x).log_prob(k)
+            results.append(Dirichlet(size).entropy() + counted)
+        if 4 in self.part:
+            counted = pn.distribution.NegativeBinomial(2.5, mean=size).log_prob(k)
+            results.append(counted + pn.log_beta(size, 2))
+        return results
 
 
 def everything(x, k):
@@ -92,38 +102,47 @@ def inputs_of_everything():
     return [rng.normal(size=(5, 3)).astype("f4"), rng.integers(3, size=(5, 3))]
 
 
-def save_everything(folder):
+def save_everything(folder, part=range(5)):
     specs = [InputSpec([None, None], "float32", "x"), InputSpec([None, None], "int64", "y")]
-    paddle.jit.save(Everything(), str(folder / "model"), specs)
+    paddle.jit.save(Everything(part), str(folder / "model"), specs)
 
 
-def check_everything(results):
+def check_everything(results, part=range(5)):
     x, k = inputs_of_everything()
-    for found, expected in zip(results, everything(x.astype("f8"), k), strict=True):
-        np.testing.assert_allclose(found, expected, 1e-5, 1e-5)
+    expected = everything(x.astype("f8"), k)
+    for found, index in zip(results, part, strict=True):
+        np.testing.assert_allclose(found, expected[index], 1e-5, 1e-5)
+
+
+# Paddle takes minutes to prepare a large portable graph, so each result has a model of its own.
+PORTABLE_PARTS = [pytest.param([i], marks=[pytest.mark.exhaustive] * (i > 1)) for i in range(5)]
 
 
 @pytest.mark.slow
-def test_a_saved_model_with_unknown_extents(path, tmp_path):
-    save_everything(tmp_path)
+@pytest.mark.parametrize("part", [range(5), *PORTABLE_PARTS], ids=str)
+def test_a_saved_model_with_unknown_extents(part, tmp_path):
+    with pn.backend("native" if part[1:] else "auto"):
+        save_everything(tmp_path, part)
     x, k = inputs_of_everything()
     loaded, leaf = paddle.jit.load(str(tmp_path / "model")), tensor(x, grad=True)
     loaded.train()
-    results = loaded(leaf, tensor(k))
-    check_everything([each.numpy() for each in results])
+    results = paddle.utils.flatten(loaded(leaf, tensor(k)))
+    check_everything([each.numpy() for each in results], part)
     sum(each.sum() for each in results).backward()
     step = np.eye(15).reshape(15, 5, 3) * 1e-6
     totals = [
-        [sum(np.sum(y) for y in everything(x + sign * s, k)) for s in step] for sign in (1, -1)
+        [sum(np.sum(everything(x + sign * s, k)[i]) for i in part) for s in step]
+        for sign in (1, -1)
     ]
     np.testing.assert_allclose(leaf.grad.numpy().ravel(), np.subtract(*totals) / 2e-6, 1e-4, 1e-5)
 
 
-@pytest.mark.exhaustive
-def test_the_predictor_serves_the_portable_model(tmp_path):
-    """Paddle's passes take minutes for so large a graph. test_saving.py serves the native one."""
-    save_everything(tmp_path)
-    check_everything(predict(tmp_path / "model", inputs_of_everything()))
+@pytest.mark.slow
+@pytest.mark.parametrize("part", PORTABLE_PARTS, ids=str)
+def test_the_predictor_serves_the_portable_model(part, tmp_path):
+    """test_saving.py serves the native one."""
+    save_everything(tmp_path, part)
+    check_everything(predict(tmp_path / "model", inputs_of_everything()), part)
 
 
 @pytest.mark.parametrize("level", ["O1", "O2"])

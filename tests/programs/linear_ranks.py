@@ -28,6 +28,7 @@ from ..linear_logits.problems import (
     labels_for,
     small_tiles,
 )
+from ..logits.table import LOGIT_TABLE, relative_error, stacked
 from ..support.arrays import tensor
 
 DEVICE = paddle.get_device()
@@ -64,6 +65,21 @@ def split_classes(function, edges, dtype="float32", is_real=None, **keywords):
     assert_close(value, truth * real)
     for head, shard, slope in zip(heads, shards, slopes, strict=True):
         check_shard(head, shard, columns, slope)
+
+
+def split_tensors():
+    """Some of these rows need float64. split_classes.py has more, for a CPU alone."""
+    for op in LOGIT_TABLE:
+        operands, columns = [x[:19] for x in stacked(op, "float32", 10)], own_columns([3, 4])
+        g = op.incoming(operands) * np.float32(1 if op.reduces else 1e20)
+        expected = [x if x.shape[-1] == 1 else x[:, columns] for x in op.oracle(operands, g)]
+        shards = [tensor(x[:, columns], grad=True) for x in operands]
+        value = op(*shards, group=GROUP)
+        value.backward(tensor(g if op.reduces else g[:, columns]))
+        op.check([value], operands, g, "portable", expected=expected)
+        whole = np.abs(op.oracle(operands, g)[1:]).max((0, 2))[:, None]
+        for x, slope in zip(shards, expected[1:], strict=True):
+            assert relative_error(x.grad.numpy(), slope, whole).max() <= 1e-3
 
 
 def beside_a_shard_that_is_cut_too():
@@ -267,6 +283,7 @@ with small_tiles():
     # Paddle's own exchanges in these would hand a GPU's memory to gloo.
     only_on_a_cpu = [data_parallel, distributed_tensors, uneven_distributed_tensors]
     for each in (
+        split_tensors,
         beside_a_shard_that_is_cut_too,
         with_recompute,
         every_rank_refuses,

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import os
-import types
 
 import numpy as np
 import paddle
@@ -391,33 +390,6 @@ def traffic():
         assert len(few) == len(many) <= (4 if PATH == "native" else 8)
 
 
-def as_on_a_device():
-    """There a pass reads the device once, after waiting for the caller's stream."""
-    events, read = [], paddle.Tensor.numpy
-    stream = types.SimpleNamespace(synchronize=lambda: events.append("wait"))
-
-    def on_a_device(function):
-        def call(*operands, **options):
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(paddle.base.core.Place, "is_cpu_place", lambda _: False)
-                patch.setattr(pn._core.backend, "_device_of", lambda *_: "cpu")
-                patch.setattr(pn._core.primitives, "has_every_kernel", lambda _: True)
-                patch.setattr(paddle.device, "current_stream", lambda _: stream)
-                patch.setattr(paddle.Tensor, "numpy", lambda x: events.append("read") or read(x))
-                return function(*operands, **options)
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pn._logits.ranks.Ranks, "are_on_host", False)
-        for op in LOGIT_TABLE:
-            patch.setattr(pn, op.name, on_a_device(getattr(pn, op.name)))
-            # These rows take every round that there is.
-            check(op, stacked(op, "float32", 10), uneven(10), scale=1 if op.reduces else 1e20)
-        on_a_device(with_labels)(paddle.ones([2, 3]), GROUP)
-    assert events == ["wait", "read"] * (len(LOGIT_TABLE) + 1)
-
-
 def peak_memory():
     p, q = (paddle.randn([128, 80_000]) for _ in range(2))
     q.stop_gradient, label = False, paddle.arange(128)
@@ -450,7 +422,6 @@ refusals()
 training_behind_a_layer_that_is_split_by_columns()
 the_recipe()
 traffic()
-as_on_a_device()
 if PATH == "native":
     peak_memory()
 dist.barrier()
