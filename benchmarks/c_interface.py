@@ -12,6 +12,7 @@ _ROOT = Path(__file__).resolve().parent.parent
 # Not imported, as the package needs Paddle.
 _DECLARATIONS = runpy.run_path(str(_ROOT / "src/paddle_numerics/_declarations.py"))
 OPERAND_COUNTS, EXACT = _DECLARATIONS["OPERAND_COUNTS"], _DECLARATIONS["EXACT"]
+LOG_DENSITIES = _DECLARATIONS["LOG_DENSITIES"]
 _HEADER = (_ROOT / "csrc/pn_kernels.h").read_text()
 OPERATORS = re.findall(r"X\((\w+), \w+, \d, PN_", _HEADER)
 ROW_OPERATORS = re.findall(r"X\((\w+), \w+, \d, k", _HEADER)

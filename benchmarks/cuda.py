@@ -21,7 +21,16 @@ import jax.numpy as jnp
 import jax.scipy.special
 import torch
 
-from .c_interface import EXACT, GRAD_X, OPERAND_COUNTS, OPERATORS, VALUE, Library, Memory
+from .c_interface import (
+    EXACT,
+    GRAD_X,
+    LOG_DENSITIES,
+    OPERAND_COUNTS,
+    OPERATORS,
+    VALUE,
+    Library,
+    Memory,
+)
 
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 RESULT_DTYPES = {"signbit": torch.bool, "ulp_distance": torch.int64}
@@ -54,8 +63,8 @@ def cases(dtype: torch.dtype, side: int, device: str) -> Iterator[Case]:
 
     x, y, g = uniform(), uniform(), uniform() - 0.5
     x[torch.rand(x.shape, device=device) < 0.1] = 0
-    for name in OPERATORS:
-        operands = [x, y][: OPERAND_COUNTS[name]]
+    for name in (each for each in OPERATORS if each not in LOG_DENSITIES):
+        operands = [-y] if name == "log1mexp" else [x, y][: OPERAND_COUNTS[name]]
         is_light = dtype.itemsize > 2 or name in ("xlogy", "nextafter", "signbit")
         yield Case(name, "plain", operands, 0.9 if is_light else 0.7)
         if name not in EXACT:

@@ -53,8 +53,10 @@ def _is_on_a_gpu(item, case):
     """On the plug-in device: its own tests, and the GPU's quick cases in dynamic mode."""
     if item.get_closest_marker("device"):
         return case["device"] != "cpu"
-    is_quick = case["mode"] == "dynamic" and not item.get_closest_marker("slow")
-    return case["device"] == "gpu" and is_quick
+    is_slow = item.get_closest_marker("slow") or item.get_closest_marker("exhaustive")
+    uses_the_cpu_predictor = "predictor" in item.name
+    is_left_out = is_slow or uses_the_cpu_predictor
+    return case["device"] == "gpu" and case["mode"] == "dynamic" and not is_left_out
 
 
 def pytest_configure(config):

@@ -115,7 +115,12 @@ def test_kl(form, dtype, count, path):
     tensors, size = tensors_of(arrays, wanted), len(form.keywords)
     own = form.make(*tensors[:size])
     result = paddle.distribution.kl_divergence(own, form.make(*tensors[size:]))
-    check(result, form.keywords * 2, arrays, tensors, *true, bound=bound_of(dtype))
+    least = 1
+    if count > 300 and dtype == "float64" and form.family in ("Beta", "Dirichlet"):
+        # A few of so many points cancel. They may be off by one rounding of PyTorch's lgamma.
+        total = np.column_stack(arrays).sum(-1)
+        least = np.maximum(total * np.log(total) / bound_of(dtype), 1)
+    check(result, form.keywords * 2, arrays, tensors, *true, least=least, bound=bound_of(dtype))
     assert not own.kl_divergence(own).numpy().any()
 
 

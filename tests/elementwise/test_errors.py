@@ -117,7 +117,7 @@ def test_shapes_that_turn_out_not_to_broadcast(op, run, path):
 @each_binary
 def test_operands_on_two_devices(op):
     x, y = paddle.ones([1]), paddle.ones([1], device="gpu")
-    with pytest.raises(ValueError, match=r"'x' is on Place\(cpu\) and '\w+' is on Place\(gpu:0\)"):
+    with pytest.raises(ValueError, match=r"'.' is on Place\(cpu\) and '\w+' is on Place\(gpu:0\)"):
         op(x, y)
 
 

@@ -14,7 +14,7 @@ def test_the_gpu_benchmark_runs_without_paddle(tmp_path):
     rows = run(
         *command, "--no-compile", "--only=bfloat16", python_path=tmp_path
     ).stdout.splitlines()
-    assert len(rows) == 2 + 39
+    assert len(rows) == 2 + 47
     (row,) = (each for each in rows if each.startswith("xlogy bfloat16 y a row backward"))
     assert row.count("%") == 4
     compiled = run(*command, "--only=xlogy float32 plain back", python_path=tmp_path).stdout

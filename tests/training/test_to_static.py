@@ -195,7 +195,7 @@ def test_second_order_inside_a_graph_is_right_or_raises(op, path):
     function = getattr(pn, op.name)
 
     def slope(y, weight):
-        operands = [y * 2, y][: op.arity]
+        operands = op.into_domain(*[y * 2, y][: op.arity])
         return paddle.grad(function(*operands) * y * weight, y, create_graph=True)[0]
 
     run = functools.partial(ast, slope, [np.array([0.7]), np.array([2.0])], np.ones(1), wanted=1)
@@ -205,7 +205,7 @@ def test_second_order_inside_a_graph_is_right_or_raises(op, path):
         return
 
     def exact(y):
-        return 2 * y * op.formula(mpmath, *[2 * y, y][: op.arity])
+        return 2 * y * op.formula(mpmath, *op.into_domain(*[2 * y, y][: op.arity]))
 
     assert run()[1].item() == pytest.approx(float(mpmath.diff(exact, 0.7, 2)), 1e-12, 1e-12)
 

@@ -22,7 +22,9 @@ def require_no_nan(owner: str, name: str, probs: Tensor) -> None:
 
 def uniform(like: Tensor) -> Tensor:
     """Returns numbers from 0 to just below 1."""
-    return paddle.rand(like.shape, "float64", device=like.place).clip(max=1 - 2.0**-53)
+    # Paddle 3.2's rand takes no device.
+    draws = paddle.empty(like.shape, "float64", device=like.place)
+    return draws.uniform_(0.0, 1.0).clip(max=1 - 2.0**-53) if like.size else draws
 
 
 def categorical(probs: Tensor, count: int) -> Tensor:
