@@ -36,6 +36,9 @@ def nan_where(condition: Tensor, x: Tensor) -> Tensor:
 
 def impossible_where(is_outside: Tensor | None, log_prob: Tensor) -> Tensor:
     """Gives -inf outside the support, unless a parameter is NaN. No infinity gets a gradient."""
+    known = known_numbers(log_prob) if is_outside is None else None
+    if known is not None and np.isfinite([known.min(), known.max()]).all():
+        return log_prob
     is_flat = paddle.isinf(log_prob)
     is_flat = is_flat if is_outside is None else is_flat | is_outside
     if is_known_false(is_flat):
