@@ -126,6 +126,16 @@ struct BinaryCrossEntropyFor {
     const Scaled<T> gap = scaled(opposed_weight(x, target)) + -LesserShare<T>::of(x).value();
     return checked(x, target, g, plain(scaled(pick(x > 0, g, -g)) * gap));
   }
+  // Below a logit of 80 in size, the lesser share is a normal number.
+  template <class T>
+  static PN_FUNCTION Shortcut<T> shortcut_grad_x(T x, T target, T g) {
+    const Exponential<T> e = exponential(-magnitude(x), T(0));
+    const T power = two_to_the(e.k), sum = 1 + fused(power, e.excess, power);
+    const T gap = opposed_weight(x, target) - (1 + e.excess) / sum * power;
+    const T value = zero_where(g == 0, pick(x > 0, g, -g) * gap);
+    const T size = pick(all(is_valid(target), magnitude(x) < 80), magnitude(value), infinity<T>());
+    return relying_on(value, size, size, g == 0);
+  }
   template <class T>
   static PN_FUNCTION T grad_y(T x, T target, T g) {
     return checked(x, target, g, zero_where(is_flat(x, target), -x * g));
