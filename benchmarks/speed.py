@@ -118,21 +118,17 @@ SECTIONS: dict[str, Callable[[], list[Table]]] = {
 
 
 def best_and_worst(races: list[dict[str, str]]) -> Table:
-    def cell(race: dict[str, str], start: str) -> str:
-        case = (
-            re.sub(rf"^{start}\S*,? *", "", race[CASE])
-            if "(" not in race[CASE]
-            else race[CASE].partition("(")[2].replace(")", "")
-        )
-        return f"**{float(race[LEAD]):.2g}**: {case}"
+    def cell(race: dict[str, str]) -> str:
+        """The row already names the function, so the cell has the rest of the case's title."""
+        form = re.search(r"(?<=\().*|(and entropy|soft labels)? b?float\d\d.*", race[CASE])
+        assert form
+        return f"**{float(race[LEAD]):.2g}**: {form[0].replace(')', '').strip()}"
 
     rows = []
     for function, start in FUNCTIONS.items():
         own = sorted((x for x in races if re.match(start, x[CASE])), key=lambda x: -float(x[LEAD]))
         if own:
-            rows.append(
-                [f"`{function}`", cell(own[0], start), cell(own[-1], start) * bool(own[1:])]
-            )
+            rows.append([f"`{function}`", cell(own[0]), cell(own[-1]) * bool(own[1:])])
     return Table(["the fastest peer's time over ours", "best case", "worst case"], rows)
 
 

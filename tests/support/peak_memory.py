@@ -1,5 +1,6 @@
 """Memory as Linux sees it, since our results do not all come from Paddle's allocator."""
 
+import ctypes
 import gc
 from pathlib import Path
 
@@ -17,6 +18,8 @@ def resident():
 
 def peak_of(call):
     """In bytes, beyond what the process held before."""
+    # Freed memory that is still resident would serve the call unseen.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident()
     call()
