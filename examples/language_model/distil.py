@@ -3,6 +3,7 @@
 Run it with `make demo-language-model`. The student is the teacher with noise in its last states.
 """
 
+import ctypes
 from collections.abc import Callable
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def mebibytes(field: str) -> int:
 
 def loss_and_memory(loss_of: Callable[..., paddle.Tensor], *, is_dense: bool) -> tuple[float, int]:
     """Of one step, forward and backward. Linux notes the most memory that a process has held."""
+    ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is still resident would be used unseen.
     Path("/proc/self/clear_refs").write_text("5")
     before, made = mebibytes("VmRSS"), pn.LinearLogits.dense if is_dense else lambda x: x
     loss = loss_of(lambda hidden: made(logits_of(hidden))).mean()
@@ -74,6 +76,8 @@ np.testing.assert_allclose(
 
 optimiser = paddle.optimizer.Adam(0.05, parameters=[student_states])
 for step in range(101):
+    # Like a product, a LinearLogits is made again after each step.
+    student = logits_of(student_states)
     loss = pn.kl_from_logits(teacher, student, temperature=TEMPERATURE).mean()
     loss.backward()
     optimiser.step()
@@ -87,6 +91,7 @@ SAMPLES = 32
 optimiser = paddle.optimizer.Adam(0.05, parameters=[student_states])
 rewards = []
 for step in range(31):
+    student = logits_of(student_states)
     with paddle.no_grad():
         sampled = paddle.multinomial(pn.log_softmax(student.dense()).exp(), SAMPLES, True)
     reward = (sampled % 2 == 0).astype("float32")
