@@ -115,13 +115,23 @@ def test_kl(form, dtype, count, path):
     tensors, size = tensors_of(arrays, wanted), len(form.keywords)
     own = form.make(*tensors[:size])
     result = paddle.distribution.kl_divergence(own, form.make(*tensors[size:]))
-    least = 1
-    if count > 300 and dtype == "float64" and form.family in ("Beta", "Dirichlet"):
-        # A few of so many points cancel. They may be off by one rounding of PyTorch's lgamma.
-        total = np.column_stack(arrays).sum(-1)
-        least = np.maximum(total * np.log(total) / bound_of(dtype), 1)
-    check(result, form.keywords * 2, arrays, tensors, *true, least=least, bound=bound_of(dtype))
+    check(result, form.keywords * 2, arrays, tensors, *true, bound=bound_of(dtype))
     assert not own.kl_divergence(own).numpy().any()
+
+
+@forms(lambda form: form.family in ("Beta", "Dirichlet"))
+@each_dtype
+def test_kl_where_one_class_has_nearly_all(form, dtype, path):
+    own = [[3.7244236689690635, 2.8545115565549077e-06], [1e-9, 0.02], [3e7, 1e-3], [2, 2], [3, 2]]
+    other = [[9446297.64398587, 8.51383749567212], [1e-3, 1e8], [9e7, 1e-3], [1, 5], [1e6, 1]]
+    arrays = [array(each, dtype) for each in (own, other)]
+    if form.family == "Beta":
+        arrays = [column for each in arrays for column in each.T]
+    wanted, size = range(len(arrays)), len(form.keywords)
+    tensors = tensors_of(arrays, wanted)
+    result = form.make(*tensors[:size]).kl_divergence(form.make(*tensors[size:]))
+    true = truth(form.kl, arrays, wanted)
+    check(result, form.keywords * 2, arrays, tensors, *true, bound=bound_of(dtype))
 
 
 @each_dtype

@@ -32,6 +32,17 @@ def digamma_tail(inverse: Tensor) -> Tensor:
     return inverse * inverse * _series(inverse, [b / (2 * j) for j, b in enumerate(_BERNOULLI, 1)])
 
 
+def slope_of_digamma_tail(first: Tensor, second: Tensor) -> Tensor:
+    """Returns its divided difference between two inverses, which may be equal."""
+    coefficients = [b / (2 * j) for j, b in enumerate(_BERNOULLI, 1)]
+    first_square, second_square = first * first, second * second
+    value = slope = number(first, coefficients.pop())
+    for each in reversed(coefficients):
+        value = value * first_square + number(first, each)
+        slope = slope * second_square + value
+    return slope * (first + second)
+
+
 def reciprocals_of_raise(first: Tensor) -> Tensor:
     """Returns digamma(first + 8) - digamma(first)."""
     one = paddle.ones_like(first)

@@ -5,6 +5,7 @@ total. Shares are likewise independent gamma variables, given their sum. That ho
 of the means. With the scale at which their sum is the total, no term is large, and nothing cancels.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 
 import paddle
@@ -120,14 +121,35 @@ def jensen_gap(concentration: Tensor) -> Tensor:
     return of_raise + inverse * number(a, 0.5) + stirling.digamma_tail(inverse)
 
 
+def _fall_of_gap(a: Tensor, step: Tensor) -> Tensor:
+    """Returns jensen_gap(a) - jensen_gap(a + step), with the step as a factor of every term."""
+    one, end, raised = paddle.ones_like(a), a + step, number(a, stirling.RAISE)
+    shifts = [number(a, float(j)) for j in reversed(range(int(stirling.RAISE)))]
+    reciprocals = functools.reduce(paddle.add, [step / (end + j) / (a + j) for j in shifts])
+    first, second = one / (a + raised), one / (end + raised)
+    slope = stirling.slope_of_digamma_tail(first, second) + number(a, 0.5)
+    share = step * second
+    return (reciprocals - xlog1py(1.0, share * raised / a)) + share * first * slope
+
+
 def _at_mean(own: Sequence[Tensor], concentrations: Sequence[Tensor], is_precise: bool) -> Tensor:
     return log_dirichlet(concentrations, list(map(Weight, own)), is_precise)
 
 
 def _gaps(own: Sequence[Tensor], powers: Sequence[Tensor]) -> Tensor:
     """The mean of a log-density is its value at the mean, less Jensen's gap for each logarithm."""
-    of_total = jensen_gap(total(own))
-    return total([power * (jensen_gap(a) - of_total) for a, power in zip(own, powers, strict=True)])
+    whole = total(own)
+    of_total = jensen_gap(whole)
+    # The gap of a class with most of the total would cancel against that of the total.
+    classes = [(a, a + a > whole) for a in own]
+    major = total([where(is_major, a, 0.0) for a, is_major in classes])
+    rest = total([where(is_major, 0.0, a) for a, is_major in classes])
+    of_major = _fall_of_gap(where(major.astype("bool"), major, 1.0), rest)
+    gaps = [
+        where(is_major, of_major * paddle.ones_like(a), jensen_gap(a) - of_total)
+        for a, is_major in classes
+    ]
+    return total([power * gap for power, gap in zip(powers, gaps, strict=True)])
 
 
 def dirichlet_entropy(own: Sequence[Tensor]) -> Tensor:
