@@ -9,12 +9,13 @@ from hypothesis import HealthCheck, settings
 import paddle_numerics as pn
 from paddle_numerics._declarations import FUNCTIONS
 
-from .support import cinn_front_end, gpu_habits
+from .support import block_arguments, cinn_front_end, gpu_habits
 
 # Otherwise SOT runs a graph of fewer than ten operators in dynamic mode.
 os.environ["MIN_GRAPH_SIZE"] = "0"
 # FLAGS_check_nan_inf starts a dozen threads, which would spin on the cores of other tests.
 os.environ["KMP_BLOCKTIME"] = "0"
+block_arguments.return_copies()
 
 settings.register_profile(
     "seeded",

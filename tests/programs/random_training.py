@@ -16,6 +16,7 @@ from paddle.distributed.fleet.utils import recompute
 import paddle_numerics as pn
 
 from ..linear_logits.problems import CLASSES, FEATURES, ROWS, small_tiles
+from ..support import block_arguments
 from ..support.arrays import numpy, tensor
 from ..support.gpu_habits import autocast
 
@@ -37,10 +38,12 @@ def kl(x, other, mask):
     return pn.kl_from_logits(x, other, row_mask=mask, dtype="float32")
 
 
+# What Paddle first traces under no_grad never gets a gradient again, with matmul too. So each grad
+# mode has its own full graph. SOT's cache is for the whole process, so SOT never meets no_grad.
 GRAPHS = {
-    (function, full): paddle.jit.to_static(function, full_graph=full, backend=None)
+    (function, full, has_grad): paddle.jit.to_static(function, full_graph=full, backend=None)
     for function in (cross_entropy, kl)
-    for full in (False, True)
+    for full, has_grad in ((False, True), (True, True), (True, False))
 }
 
 
@@ -92,10 +95,9 @@ class Program:
         )
         kind, scale = self.chance(0.5), self.leaf()
         with self.grad_mode():
-            # What SOT has traced under no_grad never gets a gradient again, with matmul too.
-            can_trace = paddle.get_device() == "cpu" and (kind or paddle.is_grad_enabled())
-            if way == "graph" and (function, kind) in GRAPHS and can_trace:
-                result = GRAPHS[function, kind](*arguments)
+            graph = GRAPHS.get((function, kind, paddle.is_grad_enabled()))
+            if way == "graph" and graph and paddle.get_device() == "cpu":
+                result = graph(*arguments)
             elif way == "recompute":
                 scale.stop_gradient = self.chance(0.3)
                 scaled = lambda scale, *given: function(*given) * scale  # noqa: E731
@@ -158,6 +160,7 @@ def outcome(seed):
 
 
 if __name__ == "__main__":
+    block_arguments.return_copies()
     seeds = range(*map(int, sys.argv[1:]))
     outcomes = collections.Counter(map(outcome, seeds))
     print(outcomes)

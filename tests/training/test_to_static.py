@@ -134,6 +134,14 @@ def test_no_grad_and_operators_without_gradients(run, path):
     assert_close(gradient, 2 * np.log(wide([2])), 2)
 
 
+def test_a_block_argument_is_no_reference_into_its_block():
+    """Without support/block_arguments.py, any test of a graph could crash."""
+    program = paddle.static.Program()
+    block = program.global_block()
+    block.add_kwarg("gradient", paddle.pir.fake_value().type())
+    assert block.kwargs()["gradient"] is not block.kwargs()["gradient"]
+
+
 @each_front_end
 def test_a_branch_on_a_tensor(full_graph, path):
     def model(x):
