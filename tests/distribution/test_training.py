@@ -49,32 +49,42 @@ def test_log_prob_in_a_graph(form, dtype, run, path):
         assert errors.max() <= (1e-5 if dtype == "float32" else 1e-11)
 
 
+def _of_categoricals(x, k, size):
+    first, other = Categorical(logits=x), Categorical(probs=size)
+    picked = first.log_prob(k[:, 0]) + other.log_prob(k.T[:2]).sum(0)
+    return picked + kl_divergence(first, other) + first.entropy()
+
+
+def _of_poissons(x, k, size):
+    return Poisson(log_rate=x).log_prob(k) + Poisson(size).kl_divergence(Poisson(2.0))
+
+
+def _of_shares(x, k, size):
+    binary = Bernoulli(logits=x).entropy() + Beta(size, 2).log_prob(paddle.nn.functional.sigmoid(x))
+    return binary + Gamma(size, 3).entropy() + 0 * k.astype("float32")
+
+
+def _of_many_classes(x, k, size):
+    return Dirichlet(size).entropy() + pn.distribution.Multinomial(logits=x).log_prob(k)
+
+
+def _of_spread_counts(x, k, size):
+    return pn.distribution.NegativeBinomial(2.5, mean=size).log_prob(k) + pn.log_beta(size, 2)
+
+
+RESULTS = [_of_categoricals, _of_poissons, _of_shares, _of_many_classes, _of_spread_counts]
+
+
 class Everything(paddle.nn.Layer):
     """Gives five results, or a `part` of them."""
 
     def __init__(self, part=range(5)):
         super().__init__()
-        self.part = part
+        self.chosen = [RESULTS[index] for index in part]
 
     def forward(self, x, k):
-        size, share, results = pn.softplus(x), paddle.nn.functional.sigmoid(x), []
-        if 0 in self.part:
-            first, other = Categorical(logits=x), Categorical(probs=size)
-            picked = first.log_prob(k[:, 0]) + other.log_prob(k.T[:2]).sum(0)
-            results.append(picked + kl_divergence(first, other) + first.entropy())
-        if 1 in self.part:
-            counted = Poisson(log_rate=x).log_prob(k)
-            results.append(counted + Poisson(size).kl_divergence(Poisson(2.0)))
-        if 2 in self.part:
-            binary = Bernoulli(logits=x).entropy() + Beta(size, 2).log_prob(share)
-            results.append(binary + Gamma(size, 3).entropy() + 0 * k.astype("float32"))
-        if 3 in self.part:
-            counted = pn.distribution.Multinomial(logits=x).log_prob(k)
-            results.append(Dirichlet(size).entropy() + counted)
-        if 4 in self.part:
-            counted = pn.distribution.NegativeBinomial(2.5, mean=size).log_prob(k)
-            results.append(counted + pn.log_beta(size, 2))
-        return results
+        size = pn.softplus(x)
+        return [result(x, k, size) for result in self.chosen]
 
 
 def everything(x, k):
@@ -129,12 +139,14 @@ def test_a_saved_model_with_unknown_extents(part, tmp_path):
     results = paddle.utils.flatten(loaded(leaf, tensor(k)))
     check_everything([each.numpy() for each in results], part)
     sum(each.sum() for each in results).backward()
-    step = np.eye(15).reshape(15, 5, 3) * 1e-6
-    totals = [
-        [sum(np.sum(everything(x + sign * s, k)[i]) for i in part) for s in step]
-        for sign in (1, -1)
-    ]
-    np.testing.assert_allclose(leaf.grad.numpy().ravel(), np.subtract(*totals) / 2e-6, 1e-4, 1e-5)
+
+    def total(point):
+        expected = everything(point, k)
+        return sum(np.sum(expected[index]) for index in part)
+
+    steps = np.eye(15).reshape(15, 5, 3) * 1e-6
+    slopes = [(total(x + step) - total(x - step)) / 2e-6 for step in steps]
+    np.testing.assert_allclose(leaf.grad.numpy().ravel(), slopes, 1e-4, 1e-5)
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Bad input gets a clear error."""
 
+import inspect
+
 import numpy as np
 import paddle
 import pytest
@@ -117,7 +119,9 @@ def test_shapes_that_turn_out_not_to_broadcast(op, run, path):
 @each_binary
 def test_operands_on_two_devices(op):
     x, y = paddle.ones([1]), paddle.ones([1], device="gpu")
-    with pytest.raises(ValueError, match=r"'.' is on Place\(cpu\) and '\w+' is on Place\(gpu:0\)"):
+    first, second, *_ = inspect.signature(getattr(pn, op.name)).parameters
+    message = rf"'{first}' is on Place\(cpu\) and '{second}' is on Place\(gpu:0\)"
+    with pytest.raises(ValueError, match=message):
         op(x, y)
 
 
