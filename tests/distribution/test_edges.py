@@ -210,6 +210,18 @@ def test_a_parameter_out_of_range_gives_nan_for_its_element_alone(form, dtype, p
                 made.sample()
 
 
+@each_dtype
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+@pytest.mark.parametrize("bad", [-1e-30, 1.5, INF, -INF])
+def test_a_lone_number_out_of_range_is_found_beside_either_zero(bad, zero, dtype, path):
+    """A CPU looks for one in the bits, where -0 ranks above every positive number."""
+    numbers = tensor([zero, bad, 1], dtype)
+    as_probs = pn.distribution.Bernoulli(numbers).log_prob(tensor([0, 1, 1], dtype))
+    np.testing.assert_array_equal(as_probs.numpy(), [0, NAN, 0])
+    as_value = pn.distribution.Bernoulli(tensor([0, 0.5, 1], dtype)).log_prob(numbers)
+    np.testing.assert_array_equal(as_value.numpy(), [0, -INF, 0])
+
+
 @each_form
 def test_a_value_of_nan_gives_nan(form, path):
     *parameters, value = form.arrays("float32", 2)

@@ -180,7 +180,8 @@ class Distribution(paddle.distribution.Distribution):  # type: ignore[misc]
             if is_outside is not None:
                 of_each = each_class(is_outside, x) if self.event_shape else is_outside
                 x = filled_where(of_each, self._INSIDE, x)
-            result = impossible_where(is_outside, rounded(self._log_prob(at, x), dtype))
+            result = rounded(self._log_prob(at, x), dtype)
+            result = impossible_where(is_outside, result, is_density=self.has_rsample)
             return result.squeeze(-1) if self.event_shape else result
 
     @untraced

@@ -102,7 +102,8 @@ class Categorical(Distribution):
             labels = filled_where(is_outside | is_unknown, 0.0, index).astype("int64")
             result = _at_labels(logits, labels, self._wide_enough(dtype, logits))
             result = self._for_classes_at_zero(result) if "probs" in self._given else result
-            return impossible_where(is_outside, nan_where(is_unknown, rounded(result, dtype)))
+            result = nan_where(is_unknown, rounded(result, dtype))
+            return impossible_where(is_outside, result, is_density=False)
 
     @untraced
     def entropy(self) -> Tensor:

@@ -34,10 +34,11 @@ def nan_where(condition: Tensor, x: Tensor) -> Tensor:
     return where(condition, infinities(x, condition, condition), x)
 
 
-def impossible_where(is_outside: Tensor | None, log_prob: Tensor) -> Tensor:
+def impossible_where(is_outside: Tensor | None, log_prob: Tensor, *, is_density: bool) -> Tensor:
     """Gives -inf outside the support, unless a parameter is NaN. No infinity gets a gradient."""
     known = known_numbers(log_prob) if is_outside is None else None
-    if known is not None and np.isfinite([known.min(), known.max()]).all():
+    # Only a density can be +inf.
+    if known is not None and known.min() > -np.inf and (not is_density or known.max() < np.inf):
         return log_prob
     is_flat = paddle.isinf(log_prob)
     is_flat = is_flat if is_outside is None else is_flat | is_outside

@@ -35,7 +35,11 @@ class Range(NamedTuple):
     def _surely_holds(self, x: Tensor) -> bool:
         if (known := known_numbers(x)) is None:
             return False
-        if not (self.holds(float(known.min())) and self.holds(float(known.max()))):
+        # As unsigned bits, whatever is negative or NaN ranks highest. So one pass finds those too.
+        top = known.view(f"u{known.itemsize}").max().view(known.dtype)
+        if np.signbit(top) or not self.holds(float(top)):
+            return False
+        if not (self.holds(0.0) or self.holds(float(known.min()))):
             return False
         return not self.is_whole or bool((np.floor(known) == known).all())
 
