@@ -148,7 +148,9 @@ def _row(title: str, case: Case) -> tuple[list[str], str]:
         *(f"{each:.0f}" for each in mib),
         *blanks,
     ]
-    return cells, f"{ratio.verdict()} {Ratio(title, mib[0], at_most=MOST_MIB).verdict()}"
+    copy_of_hidden = case.rows * FEATURES * 4 // 2**20
+    memory = Ratio(title, mib[0], at_most=MOST_MIB + copy_of_hidden)
+    return cells, f"{ratio.verdict()} {memory.verdict()}"
 
 
 def _top_k() -> Ratio:

@@ -16,7 +16,7 @@ class Limits(NamedTuple):
 
 
 # A CPU's tiles should stay in its cache. A GPU needs large ones to stay busy.
-ON_A_CPU = Limits(2048, 4096, 80 << 20, 112 << 20, 48)
+ON_A_CPU = Limits(2048, 4096, 72 << 20, 104 << 20, 48)
 ON_A_GPU = Limits(8192, 1 << 30, 448 << 20, 464 << 20, 256)
 # Matrix products are fastest on whole multiples of this.
 _ALIGNMENT = 128
