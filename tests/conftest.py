@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import zlib
@@ -107,6 +108,13 @@ class _EachValue:
 
 def _name_of(value):
     return value if isinstance(value, (str, int, float)) else id(value)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """SOT collects garbage at each trace. To walk pytest's own objects would take it a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
