@@ -31,7 +31,8 @@ class Binomial(Distribution):
         return or_no_count(value > at.total_count, value)
 
     def _log_prob(self, at: Point, value: Tensor) -> Tensor:
-        return log_multinomial([value, at.total_count - value], _binary.weights(at), at.is_precise)
+        counts = [value, at.total_count - value]
+        return log_multinomial(counts, at.total_count, _binary.weights(at), at.is_precise)
 
     def _entropy(self, at: Point) -> Tensor:
         p, q = _binary.chances(at)

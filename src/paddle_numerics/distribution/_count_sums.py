@@ -29,7 +29,7 @@ def entropy_of_counts(owner: str, trials: Tensor, probs: Tensor) -> Tensor:
     n, p, counts = broadcast(trials.detach()[..., None, None], probs[..., None], counts)
     is_beyond = counts > n
     counts = where(is_beyond, 0.0, counts)
-    log_chance = log_multinomial([counts, n - counts], [Weight(p), Weight(1 - p)], False)
+    log_chance = log_multinomial([counts, n - counts], n, [Weight(p), Weight(1 - p)], False)
     is_impossible = is_beyond | (log_chance < -700)
     log_chance, term = (
         where(is_impossible, 0.0, x) for x in (log_chance, log_poisson(counts, Weight(n * p)))

@@ -75,11 +75,11 @@ def _lost_in_total(classes: Sequence[Tensor], rounded: Tensor) -> Tensor:
 def _given_total(
     log_density: Callable[[Tensor, Weight], Tensor],
     sizes: Sequence[Tensor],
+    size: Tensor,
     weights: Sequence[Weight],
     is_precise: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Returns the log-density on that condition, and the sum of the means."""
-    size = total(sizes)
+    """Returns the log-density on the condition of that total `size`, and the sum of the means."""
     # Any scale will do, so the quicker reciprocal does.
     scale = total([detached(each.value) for each in weights]).reciprocal()
     scale = reusing(scale, "multiply", detached(size).clip(min=1))
@@ -96,17 +96,18 @@ def _given_total(
 
 
 def log_multinomial(
-    counts: Sequence[Tensor], weights: Sequence[Weight], is_precise: bool
+    counts: Sequence[Tensor], trials: Tensor, weights: Sequence[Weight], is_precise: bool
 ) -> Tensor:
-    """The classes are as for `total`. The counts need not be whole, nor the weights add up to 1."""
-    return _given_total(log_poisson, counts, weights, is_precise)[0]
+    """`trials` is the `total` of the counts, which need not be whole. The weights have any sum."""
+    return _given_total(log_poisson, counts, trials, weights, is_precise)[0]
 
 
 def log_dirichlet(
     concentrations: Sequence[Tensor], weights: Sequence[Weight], is_precise: bool
 ) -> Tensor:
     """The value is the weights over their sum."""
-    log_density, whole = _given_total(log_gamma, concentrations, weights, is_precise)
+    size = total(concentrations)
+    log_density, whole = _given_total(log_gamma, concentrations, size, weights, is_precise)
     if concentrations[1:]:
         return log_density + log(whole)
     classes = total([paddle.ones_like(concentrations[0])])

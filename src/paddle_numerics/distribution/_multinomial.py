@@ -71,7 +71,7 @@ class Multinomial(Distribution):
         return is_outside | (trials < self._trials(trials)) | (trials > self._trials(trials))
 
     def _log_prob(self, at: Point, value: Tensor) -> Tensor:
-        return log_multinomial([value], [self._weights(at)], at.is_precise)
+        return log_multinomial([value], total([value]), [self._weights(at)], at.is_precise)
 
     def _entropy(self, at: Point) -> Tensor:
         probs = self._probs(at)

@@ -57,7 +57,7 @@ class NegativeBinomial(Distribution):
         is_empty = is_zero(trials)
         part, whole = (filled_where(is_empty, 1.0, x) for x in (failures, trials))
         share = log(part / whole) if at.is_precise else log(part) - log(whole)
-        return log_multinomial([value, failures], _weights(at), at.is_precise) + share
+        return log_multinomial([value, failures], trials, _weights(at), at.is_precise) + share
 
     def _draw(self, at: Point) -> Tensor:
         """It is a Poisson count whose rate is a gamma variable."""
